@@ -1,0 +1,89 @@
+//! A mistake in some text, and how it is shown: position, caret and suggestion.
+
+use std::ops::Range;
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Mistake {
+    /// Byte offsets into the text.
+    pub span: Range<usize>,
+    pub message: String,
+    pub hint: Option<String>,
+}
+
+impl Mistake {
+    pub fn new(span: Range<usize>, message: impl Into<String>) -> Self {
+        Self { span, message: message.into(), hint: None }
+    }
+
+    pub fn hint(mut self, hint: impl Into<String>) -> Self {
+        self.hint = Some(hint.into());
+        self
+    }
+
+    /// Draws the line of `source` that holds the mistake. `path` names its file, if it has one.
+    pub fn render(&self, source: &str, path: Option<&str>) -> String {
+        let start = source.floor_char_boundary(self.span.start);
+        let line_end = source[start..].find(['\r', '\n']).map_or(source.len(), |length| start + length);
+        let end = source.floor_char_boundary(self.span.end.clamp(start, line_end).min(start + 80));
+        let snippet = Snippet::source(source).path(path).annotation(AnnotationKind::Primary.span(start..end));
+        let mut report = Level::ERROR.primary_title(clip(&self.message, 400)).element(snippet);
+        if let Some(hint) = &self.hint {
+            report = report.element(Level::HELP.message(hint.as_str()));
+        }
+        let text = Renderer::plain().render(&[report]);
+        // The caller says "error:", as it does for every other failure.
+        text.strip_prefix("error: ").unwrap_or(&text).to_owned()
+    }
+}
+
+/// Shortens the user's text, so that an error about a huge input is still short.
+pub fn clip(text: &str, bytes: usize) -> String {
+    if text.len() <= bytes {
+        return text.to_owned();
+    }
+    format!("{}...", &text[..text.floor_char_boundary(bytes)])
+}
+
+/// "did you mean `x`?", if a candidate is close enough to `name` to be what was meant.
+pub fn suggestion<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<String> {
+    let name = name.to_ascii_lowercase();
+    let allowed = name.len().div_ceil(3).min(6);
+    let (_, nearest) = candidates
+        .into_iter()
+        .filter(|candidate| candidate.len().abs_diff(name.len()) <= allowed)
+        .map(|candidate| (strsim::osa_distance(&name, &candidate.to_ascii_lowercase()), candidate))
+        .filter(|(distance, _)| *distance <= allowed)
+        .min()?;
+    Some(format!("did you mean `{nearest}`?"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shows_file_line_caret_and_hint() {
+        let text = Mistake::new(8..11, "bad").hint("try this").render("a: 1\nb: xyz\n", Some("c.yaml"));
+        assert!(text.starts_with("bad\n --> c.yaml:2:4"), "{text}");
+        assert!(text.contains("2 | b: xyz\n  |    ^^^"), "{text}");
+        assert!(text.contains("help: try this"), "{text}");
+    }
+
+    #[test]
+    fn any_span_can_be_drawn() {
+        for source in ["", "é", "a\r\n", "\n\n"] {
+            for (start, end) in [(0, 0), (1, 2), (2, 1), (50, 90)] {
+                assert!(Mistake::new(start..end, "bad").render(source, None).starts_with("bad"));
+            }
+        }
+    }
+
+    #[test]
+    fn suggests_only_what_is_near() {
+        let names = ["cycles", "instructions"];
+        assert_eq!(suggestion("CYLCES", names).unwrap(), "did you mean `cycles`?");
+        assert_eq!(suggestion("bananas", names), None);
+    }
+}
