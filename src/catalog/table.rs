@@ -1,0 +1,158 @@
+//! One JSON file of perf's tables, as it is written. Unknown keys are ignored.
+
+use std::{collections::BTreeMap, fmt, path::Path};
+
+use serde::{Deserialize, Deserializer, de};
+
+use super::{Error, source::Source};
+
+/// A value that is usually a string, but that people and some tables write as a number.
+#[derive(Debug, Clone, Default)]
+pub struct Text(pub Option<Box<str>>);
+
+impl Text {
+    pub fn get(&self) -> Option<&str> {
+        self.0.as_deref()
+    }
+
+    pub fn string(&self) -> String {
+        self.get().unwrap_or_default().to_owned()
+    }
+
+    pub fn is_set(&self) -> bool {
+        self.get().is_some_and(|text| !matches!(text, "0" | "false"))
+    }
+}
+
+impl<'de> Deserialize<'de> for Text {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Scalar;
+        impl de::Visitor<'_> for Scalar {
+            type Value = Text;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("a string or a number")
+            }
+            fn visit_str<E>(self, text: &str) -> Result<Text, E> {
+                Ok(Text(Some(text.trim()).filter(|text| !text.is_empty()).map(Box::from)))
+            }
+            fn visit_u64<E: de::Error>(self, number: u64) -> Result<Text, E> {
+                self.visit_str(&number.to_string())
+            }
+            fn visit_f64<E: de::Error>(self, number: f64) -> Result<Text, E> {
+                self.visit_str(&number.to_string())
+            }
+            fn visit_bool<E: de::Error>(self, flag: bool) -> Result<Text, E> {
+                self.visit_u64(flag.into())
+            }
+            fn visit_unit<E>(self) -> Result<Text, E> {
+                Ok(Text(None))
+            }
+        }
+        deserializer.deserialize_any(Scalar)
+    }
+}
+
+/// An event, a metric, or a reference to one of the architecture's standard entries.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Entry {
+    pub arch_std_event: Text,
+    pub unit: Text,
+    pub compat: Text,
+    pub scale_unit: Text,
+    pub brief_description: Text,
+    pub public_description: Text,
+
+    pub event_name: Text,
+    pub event_code: Text,
+    pub ext_sel: Text,
+    pub config_code: Text,
+    pub eventid_code: Text,
+    pub legacy_config_code: Text,
+    pub legacy_cache_code: Text,
+    pub u_mask: Text,
+    pub u_mask_ext: Text,
+    pub counter_mask: Text,
+    pub invert: Text,
+    pub edge_detect: Text,
+    pub any_thread: Text,
+    pub port_mask: Text,
+    #[serde(rename = "FCMask")]
+    pub fc_mask: Text,
+    pub node_type: Text,
+    pub rd_wr_mask: Text,
+    pub en_all_cores: Text,
+    pub en_all_slices: Text,
+    pub slice_id: Text,
+    pub thread_mask: Text,
+    #[serde(rename = "MSRIndex")]
+    pub msr_index: Text,
+    #[serde(rename = "MSRValue")]
+    pub msr_value: Text,
+    pub filter: Text,
+    pub per_pkg: Text,
+    pub deprecated: Text,
+    pub retirement_latency_mean: Text,
+
+    pub metric_name: Text,
+    pub metric_expr: Text,
+    pub metric_group: Text,
+    pub metric_threshold: Text,
+    pub metric_constraint: Text,
+    pub aggregation_mode: Text,
+    /// Our one addition to the format: why this processor cannot give the metric.
+    pub unavailable: Text,
+}
+
+fn parse<T: de::DeserializeOwned + Default>(source: &Source, path: &Path) -> Result<T, Error> {
+    let Some(text) = source.read(path)? else { return Ok(T::default()) };
+    serde_json::from_str(&text)
+        .map_err(|error| Error::Damaged { path: source.show(path), problem: error.to_string() })
+}
+
+pub fn describes_groups(path: &Path) -> bool {
+    path.to_string_lossy().ends_with("metricgroups.json")
+}
+
+pub fn entries(source: &Source, path: &Path) -> Result<Vec<Entry>, Error> {
+    parse(source, path)
+}
+
+pub fn group_descriptions(source: &Source, path: &Path) -> Result<BTreeMap<String, Text>, Error> {
+    parse(source, path)
+}
+
+impl Entry {
+    pub fn name(&self) -> Option<&str> {
+        self.event_name.get().or(self.metric_name.get())
+    }
+
+    /// Lays this entry over the standard one that it names. The encoding stays the standard one.
+    pub fn over(self, standard: &Self) -> Self {
+        let standard = standard.clone();
+        let pick = |own: Text, inherited: Text| Text(own.0.or(inherited.0));
+        Self {
+            unit: pick(self.unit, standard.unit),
+            compat: pick(self.compat, standard.compat),
+            scale_unit: pick(self.scale_unit, standard.scale_unit),
+            brief_description: pick(self.brief_description, standard.brief_description),
+            public_description: pick(self.public_description, standard.public_description),
+            event_name: pick(self.event_name, standard.event_name),
+            per_pkg: pick(self.per_pkg, standard.per_pkg),
+            deprecated: pick(self.deprecated, standard.deprecated),
+            metric_name: pick(self.metric_name, standard.metric_name),
+            metric_group: pick(self.metric_group, standard.metric_group),
+            metric_threshold: pick(self.metric_threshold, standard.metric_threshold),
+            metric_constraint: pick(self.metric_constraint, standard.metric_constraint),
+            // A formula of its own lifts the standard entry's excuse.
+            unavailable: if self.metric_expr.0.is_some() {
+                self.unavailable
+            } else {
+                pick(self.unavailable, standard.unavailable)
+            },
+            metric_expr: pick(self.metric_expr, standard.metric_expr),
+            ..standard
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Plain data about the host, read from sysfs and procfs.
+
+pub mod cpuset;
+pub mod files;
+pub mod identity;
+pub mod pmu;
+pub mod privileges;
+pub mod topology;
+pub mod tracefs;
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use self::{
+    files::Roots,
+    identity::Identity,
+    pmu::{Pmu, PmuKind},
+    privileges::Privileges,
+    topology::Topology,
+    tracefs::Tracefs,
+};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct Machine {
+    pub identity: Identity,
+    pub topology: Topology,
+    pub pmus: Vec<Pmu>,
+    /// The CPU id behind each core PMU whose id is not the machine's.
+    pub other_cpuids: BTreeMap<String, String>,
+    pub privileges: Privileges,
+    pub nmi_watchdog: bool,
+    pub has_pmem: bool,
+    /// How many chips and cores POWER's hypervisor counters cover, for metrics with a `?`.
+    pub hypervisor_chips: u32,
+    pub hypervisor_cores: u32,
+    #[serde(skip)]
+    pub tracefs: Option<Tracefs>,
+}
+
+impl Machine {
+    pub fn read(roots: &Roots) -> Self {
+        let topology = Topology::read(&roots.sys);
+        let identity = Identity::read(roots, topology.cpus.first().map_or(0, |cpu| cpu.number));
+        let pmus = Pmu::read_all(&roots.sys);
+        let other_cpuid = |pmu: &Pmu| {
+            let id = identity::midr(roots, pmu.cpus.as_ref()?.iter().next()?)?;
+            (pmu.kind == PmuKind::Core && roots.cpuid.is_none() && id != identity.cpuid)
+                .then(|| (pmu.name.clone(), id))
+        };
+        let interface = roots.sys.join("bus/event_source/devices/hv_24x7/interface");
+        let count = |name| files::value::<u8>(interface.join(name)).map_or(1, u32::from);
+        let hypervisor_chips = count("sockets") * count("chipspersocket");
+        Self {
+            other_cpuids: pmus.iter().filter_map(other_cpuid).collect(),
+            privileges: Privileges::read(roots),
+            nmi_watchdog: files::value(roots.proc.join("sys/kernel/nmi_watchdog")) == Some(1),
+            has_pmem: roots.sys.join("firmware/acpi/tables/NFIT").exists(),
+            hypervisor_chips,
+            hypervisor_cores: hypervisor_chips * count("coresperchip"),
+            tracefs: Tracefs::find(roots),
+            identity,
+            topology,
+            pmus,
+        }
+    }
+
+    pub fn pmu(&self, name: &str) -> Option<&Pmu> {
+        self.pmus.iter().find(|pmu| pmu.name == name)
+    }
+
+    pub fn core_pmus(&self) -> impl Iterator<Item = &Pmu> {
+        self.pmus.iter().filter(|pmu| pmu.kind == PmuKind::Core)
+    }
+
+    pub fn is_hybrid(&self) -> bool {
+        self.core_pmus().nth(1).is_some()
+    }
+}

@@ -1,0 +1,76 @@
+//! The online CPUs, and the core, die and socket of each.
+
+use std::{collections::BTreeSet, path::Path};
+
+use serde::Serialize;
+
+use super::{cpuset::CpuSet, files};
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+pub struct Cpu {
+    pub number: u32,
+    pub socket: u32,
+    pub die: u32,
+    pub core: u32,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct Topology {
+    pub cpus: Vec<Cpu>,
+    /// The highest present CPU, plus one.
+    pub present: u32,
+    pub smt: bool,
+    pub cores: usize,
+    pub dies: usize,
+    pub packages: usize,
+}
+
+pub fn online(sys: &Path) -> Option<CpuSet> {
+    files::value(sys.join("devices/system/cpu/online"))
+}
+
+impl Topology {
+    pub fn read(sys: &Path) -> Self {
+        let root = sys.join("devices/system/cpu");
+        let online = online(sys).unwrap_or_default();
+        let file = |cpu: u32, name: &str| root.join(format!("cpu{cpu}/topology/{name}"));
+        // The kernel writes -1 where it does not know.
+        let id = |cpu, name| files::value(file(cpu, name)).unwrap_or(0);
+        let distinct = |names: &[&str]| {
+            let list = |cpu| names.iter().find_map(|name| files::text(file(cpu, name)));
+            online.iter().filter_map(list).collect::<BTreeSet<_>>().len()
+        };
+        let cpus: Vec<Cpu> = (online.iter())
+            .map(|number| Cpu {
+                number,
+                socket: id(number, "physical_package_id"),
+                die: id(number, "die_id"),
+                core: id(number, "core_id"),
+            })
+            .collect();
+        let present = files::value(root.join("present")).unwrap_or_else(|| online.clone());
+        let cores = distinct(&["core_cpus_list", "thread_siblings_list"]);
+        Self {
+            present: present.iter().last().map_or(0, |cpu| cpu + 1),
+            smt: files::value::<u8>(root.join("smt/active"))
+                .map_or(cores > 0 && cores < cpus.len(), |on| on > 0),
+            cores,
+            dies: distinct(&["die_cpus_list"]),
+            packages: distinct(&["package_cpus_list", "core_siblings_list"]),
+            cpus,
+        }
+    }
+
+    pub fn online(&self) -> CpuSet {
+        self.cpus.iter().map(|cpu| cpu.number).collect()
+    }
+
+    /// Whether `cpus` holds every core either whole or not at all.
+    pub fn whole_cores(&self, cpus: &CpuSet) -> bool {
+        let cores = |inside: bool| -> BTreeSet<_> {
+            let chosen = self.cpus.iter().filter(|cpu| cpus.contains(cpu.number) == inside);
+            chosen.map(|cpu| (cpu.socket, cpu.die, cpu.core)).collect()
+        };
+        cores(true).is_disjoint(&cores(false))
+    }
+}
