@@ -1,0 +1,96 @@
+//! The shape of a config file. The doc comments here become the JSON Schema's descriptions.
+
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::value::{Entry, List, Scope, Span, Text, Word};
+
+pub type Scopes = Option<List<Word<Scope>>>;
+
+/// What pmu-exporter counts, and for whom.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default, expecting = "a mapping with `events` or `metrics`")]
+#[schemars(title = "pmu-exporter config")]
+pub struct File {
+    /// The scopes of entries that name none. Default: node.
+    pub per: Scopes,
+    /// Events in perf's syntax, exported as counters.
+    pub events: List<Entry<EventEntry>>,
+    /// Metrics, metric groups and formulas, exported as gauges.
+    pub metrics: List<Entry<MetricEntry>>,
+    /// Gauges cover at least this long. Default: 30s.
+    pub window: Option<Span>,
+    /// The CPUs to count on, as in 0-3,8-11. Default: all that are online.
+    pub cpus: Option<Text>,
+    /// The kernel's pmu-events directory. A relative path starts at this file's directory.
+    pub tables: Option<PathBuf>,
+    /// Which cgroups are counted, and how.
+    pub cgroups: Option<Cgroups>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct EventEntry {
+    /// Anything that `perf stat -e` takes.
+    pub event: Text,
+    /// Replaces the middle of the series name. The entry must yield one event.
+    pub name: Option<Text>,
+    /// The scopes of this entry.
+    pub per: Scopes,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct MetricEntry {
+    /// Anything that `perf stat -M` takes, or a portable metric or group.
+    pub metric: Option<Text>,
+    /// A formula of your own, in perf's expression language. Needs `name`.
+    pub expr: Option<Text>,
+    /// The middle of the series name. Other formulas can refer to a formula by it.
+    pub name: Option<Text>,
+    /// The HELP text of a formula.
+    pub description: Option<Text>,
+    /// A formula's factor and unit, as in perf's ScaleUnit: 100%, 1ms.
+    pub unit: Option<Text>,
+    /// An expression that is not zero when a formula's value needs attention.
+    pub threshold: Option<Text>,
+    /// The scopes of this entry.
+    pub per: Scopes,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a mapping with keys such as `include`")]
+pub struct Cgroups {
+    /// The directory that cgroup paths start from. Default: the hierarchy that owns perf_event.
+    pub root: Option<PathBuf>,
+    /// Globs for the cgroup scope; `*` does not cross `/` and `**` does. Default: services and containers.
+    pub include: Option<List<Text>>,
+    /// Globs for cgroups to leave out although they are included.
+    pub exclude: Option<List<Text>>,
+    /// The most cgroups to count at once. Default: 2000.
+    pub max: Option<u32>,
+    /// How cgroups are counted. Default: auto.
+    pub engine: Option<Word<Engine>>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Engine {
+    #[default]
+    Auto,
+    Native,
+}
+
+impl From<Text> for EventEntry {
+    fn from(event: Text) -> Self {
+        Self { event, name: None, per: None }
+    }
+}
+
+impl From<Text> for MetricEntry {
+    fn from(metric: Text) -> Self {
+        Self { metric: Some(metric), ..Self::default() }
+    }
+}

@@ -1,0 +1,138 @@
+//! The config file, from text to checked values.
+
+pub mod document;
+pub mod file;
+mod limits;
+pub mod pattern;
+pub mod place;
+pub mod request;
+#[cfg(test)]
+mod tests;
+pub mod value;
+
+use std::{
+    collections::BTreeSet,
+    ops::RangeInclusive,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use self::{
+    document::{Document, Error},
+    file::{Engine, File},
+    pattern::Pattern,
+    place::{Place, Problem},
+    request::Selection,
+    value::{List, Scope, Span, Text},
+};
+use crate::machine::cpuset::CpuSet;
+
+const DEFAULT: &str = include_str!("../../config/default.yaml");
+const MAX_PATTERNS: usize = 2000;
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+#[derive(Debug, Clone)]
+pub struct Config {
+    pub selection: Selection,
+    pub window: Duration,
+    pub cpus: Option<CpuSet>,
+    pub tables: Option<PathBuf>,
+    pub cgroups: Cgroups,
+    /// Kept so that a problem found later can point at its line.
+    pub document: Document,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Cgroups {
+    pub root: Option<PathBuf>,
+    pub include: Vec<Pattern>,
+    pub exclude: Vec<Pattern>,
+    pub max: usize,
+    pub engine: Engine,
+}
+
+fn default_document() -> Document {
+    Document::new("config/default.yaml", DEFAULT)
+}
+
+impl Config {
+    /// The file at `path`, or the embedded default.
+    pub fn load(path: Option<&Path>) -> Result<Self, Error> {
+        Self::parse(path.map_or_else(|| Ok(default_document()), Document::read)?)
+    }
+
+    pub fn parse(document: Document) -> Result<Self, Error> {
+        let mut file: File = document.parse()?;
+        let cgroups = file.cgroups.get_or_insert_default();
+        if cgroups.include.is_none() {
+            cgroups.include = default_document().parse::<File>()?.cgroups.and_then(|default| default.include);
+        }
+        Self::check(file, &document).map_err(|problem| document.explain(problem))
+    }
+
+    fn check(file: File, document: &Document) -> Result<Self, Problem> {
+        let top = Place::default();
+        let per = request::scopes(&file.per, &BTreeSet::from([Scope::Node]), &top)?;
+        let mut selection = Selection::default();
+        for (index, entry) in file.events.0.iter().enumerate() {
+            selection.add_event(&entry.0, &per, top.key("events").index(index))?;
+        }
+        for (index, entry) in file.metrics.0.iter().enumerate() {
+            selection.add_metric(&entry.0, &per, top.key("metrics").index(index))?;
+        }
+        selection.check()?;
+        let window = file.window.unwrap_or(Span(Duration::from_secs(30)));
+        Ok(Self {
+            selection,
+            window: within(window, Duration::from_millis(100)..=DAY, &top.key("window"))?,
+            cpus: file.cpus.map(|text| cpus(&text, &top.key("cpus"))).transpose()?,
+            tables: file.tables.map(|path| document.resolve(&path)),
+            cgroups: Cgroups::check(file.cgroups.unwrap_or_default(), document, &top.key("cgroups"))?,
+            document: document.clone(),
+        })
+    }
+}
+
+impl Cgroups {
+    fn check(file: file::Cgroups, document: &Document, place: &Place) -> Result<Self, Problem> {
+        if file.max == Some(0) {
+            return Err(place
+                .key("max")
+                .problem("`max` must be at least 1")
+                .hint("to count none, drop the scope"));
+        }
+        Ok(Self {
+            root: file.root.map(|path| document.resolve(&path)),
+            include: patterns(file.include, &place.key("include"))?,
+            exclude: patterns(file.exclude, &place.key("exclude"))?,
+            max: file.max.unwrap_or(2000) as usize,
+            engine: file.engine.unwrap_or_default().0,
+        })
+    }
+}
+
+fn within(span: Span, range: RangeInclusive<Duration>, place: &Place) -> Result<Duration, Problem> {
+    if range.contains(&span.0) {
+        return Ok(span.0);
+    }
+    Err(place.problem(format!("this must be between {:?} and {:?}", range.start(), range.end())))
+}
+
+fn cpus(text: &Text, place: &Place) -> Result<CpuSet, Problem> {
+    let cpus = text
+        .0
+        .parse()
+        .and_then(|cpus: CpuSet| if cpus.is_empty() { Err("no CPU is named".into()) } else { Ok(cpus) });
+    cpus.map_err(|message| place.problem(message).hint("write a list such as 0-3,8-11"))
+}
+
+fn patterns(list: Option<List<Text>>, place: &Place) -> Result<Vec<Pattern>, Problem> {
+    let texts = list.unwrap_or_default().0;
+    if texts.len() > MAX_PATTERNS {
+        return Err(place.problem(format!("a list is limited to {MAX_PATTERNS} globs")));
+    }
+    let parse = |(index, text): (usize, &Text)| {
+        Pattern::parse(&text.0).map_err(|why| place.index(index).problem(why))
+    };
+    texts.iter().enumerate().map(parse).collect()
+}

@@ -1,0 +1,56 @@
+//! Gives every series name one meaning.
+
+use std::collections::{HashMap, HashSet};
+
+use super::{Company, Output, Plan, Skipped, skipped::Reason};
+use crate::config::place::Problem;
+
+const RESERVED: [&str; 2] = ["coverage_ratio", "threshold_exceeded"];
+
+/// Exports what was reached twice once. Of two definitions with one name, the later is skipped.
+pub fn settle(mut plan: Plan) -> Result<Plan, Problem> {
+    let mut kept: Vec<Output> = Vec::new();
+    // A counter takes two names: its family's, and the one that ends in `_total`.
+    let mut owners: HashMap<String, Vec<usize>> = HashMap::new();
+    for output in std::mem::take(&mut plan.outputs) {
+        let (asked, series) = (&output.asked, &output.series);
+        let names = [series.family(asked.scope), series.full(asked.scope)];
+        let rivals = names.iter().filter_map(|name| owners.get(name)).flatten();
+        // The kinds of core share a family, each with its own `pmu` label.
+        let beside = |other: &Output| {
+            other.series.full(asked.scope) == names[1]
+                && other.asked.core_pmu.as_ref().zip(asked.core_pmu.as_ref()).is_some_and(|(a, b)| a != b)
+        };
+        let rival = rivals.copied().find(|&index| !beside(&kept[index]));
+        let reserved = RESERVED.iter().any(|name| names[0] == format!("pmu_{}_{name}", asked.scope.name()));
+        let (holder, spelled_out) = match rival.map(|index| &mut kept[index]) {
+            Some(first) if first.definition == output.definition => {
+                if first.company == Company::Any {
+                    first.company = output.company;
+                }
+                continue;
+            }
+            Some(first) => {
+                (format!("`{}`", first.label), first.asked.via.is_none() && first.asked.place != asked.place)
+            }
+            None if reserved => ("the exporter itself".to_owned(), true),
+            None => {
+                names.into_iter().for_each(|name| owners.entry(name).or_default().push(kept.len()));
+                kept.push(output);
+                continue;
+            }
+        };
+        let message = format!("`{}` would be {}, which is taken by {holder}", output.label, names[1]);
+        if spelled_out && asked.via.is_none() {
+            return Err(asked.place.problem(message).hint("give one of them another `name`"));
+        }
+        let why = Reason::NameClash.because(message + "; list it by itself with another `name`");
+        plan.skipped.push(Skipped { asked: output.asked, why });
+    }
+    plan.outputs = kept;
+    let mut seen = HashSet::new();
+    plan.skipped.retain(|Skipped { asked, why }| {
+        seen.insert((asked.name.clone(), asked.scope, asked.core_pmu.clone(), why.reason))
+    });
+    Ok(plan)
+}

@@ -1,0 +1,315 @@
+//! Turns each request into outputs, or into the reason why there are none.
+
+use std::collections::BTreeSet;
+
+use super::{
+    Asked, Company, Formula, Operand, Options, Output, Plan, Skipped, clashes,
+    context::{Context, View},
+    encode::Encoder,
+    lower::{Lowering, too_large},
+    naming::SeriesName,
+    program::{Program, Step},
+    resolve::{Event, Source},
+    skipped::{Reason, Unavailable},
+};
+use crate::{
+    catalog::{
+        Catalog,
+        definition::{MetricDefinition, Origin},
+    },
+    config::{
+        place::Problem,
+        request::{MetricChoice, Request, Selection, name_needs_one},
+        value::Scope,
+    },
+    machine::{Machine, pmu::PmuKind, topology::Cpu},
+    syntax::{event::Item, modifiers::Modifiers},
+};
+
+struct Compiler<'a> {
+    context: Context<'a>,
+    outputs: Vec<Output>,
+    skipped: Vec<Skipped>,
+}
+
+/// Fails only for a mistake in the request. What this machine cannot count is skipped.
+pub fn compile(
+    selection: &Selection,
+    options: &Options,
+    machine: &Machine,
+    catalog: &Catalog,
+) -> Result<Plan, Problem> {
+    let context = Context::new(Encoder { machine, catalog }, &selection.formulas, options);
+    let mut compiler = Compiler { context, outputs: Vec::new(), skipped: Vec::new() };
+    for (index, request) in selection.events.iter().enumerate() {
+        compiler.add_events(request, index)?;
+    }
+    for request in &selection.metrics {
+        compiler.add_metrics(request, &selection.formulas)?;
+    }
+    let Compiler { context, outputs, skipped } = compiler;
+    let plan = Plan { counters: context.counters, outputs, skipped, hybrid: machine.is_hybrid() };
+    if options.keep_repeats { Ok(plan) } else { clashes::settle(plan) }
+}
+
+fn asked<T>(request: &Request<T>, name: &str, scope: Scope, is_metric: bool) -> Asked {
+    let name = request.name.clone().unwrap_or_else(|| name.to_owned());
+    Asked { name, via: None, scope, core_pmu: None, is_metric, place: request.place.clone() }
+}
+
+impl<'a> Compiler<'a> {
+    fn add(&mut self, asked: Asked, output: Result<Output, Unavailable>) {
+        match output.and_then(|output| self.check_scope(&output.value, asked.scope).map(|()| output)) {
+            Ok(output) => self.outputs.push(output),
+            Err(why) => self.skipped.push(Skipped { asked, why }),
+        }
+    }
+
+    fn add_events(&mut self, request: &Request<Item>, index: usize) -> Result<(), Problem> {
+        let group = request.what.group.clone();
+        let company = group.as_ref().map_or(Company::Any, |_| Company::Braces(index));
+        let mut led = BTreeSet::new();
+        for member in &request.what.members {
+            let outer = group.clone().unwrap_or_default();
+            let events = self.context.encoder.resolve(member, &outer.without("De"));
+            let mut events = match events {
+                Ok(events) => events,
+                Err(why) => {
+                    let asked = |&scope| asked(request, &member.text, scope, false);
+                    self.skipped
+                        .extend(request.scopes.iter().map(|s| Skipped { asked: asked(s), why: why.clone() }));
+                    continue;
+                }
+            };
+            let names: BTreeSet<_> = events.iter().map(|event| event.written.clone()).collect();
+            if request.name.is_some() && names.len() > 1 {
+                return Err(name_needs_one(&request.place, names.len()));
+            }
+            for event in &mut events {
+                // `{a,b}:D` pins the leader of each PMU's part of the group.
+                if let Source::Counters(counters) = &mut event.source {
+                    for counter in counters.iter_mut().filter(|counter| led.insert(counter.pmu.clone())) {
+                        counter.attr.pinned |= outer.has('D');
+                        counter.attr.exclusive |= outer.has('e');
+                    }
+                }
+                for &scope in &request.scopes {
+                    let via = (names.len() > 1).then(|| member.text.clone());
+                    let asked = Asked {
+                        via,
+                        core_pmu: event.core_pmu.clone(),
+                        ..asked(request, &event.written, scope, false)
+                    };
+                    let output = self.event_output(event, &outer, asked.clone(), company);
+                    self.add(asked, Ok(output));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn event_output(&mut self, event: &Event, outer: &Modifiers, asked: Asked, company: Company) -> Output {
+        let constant = |value: f64| Formula {
+            program: Program(vec![Step::Constant(value.to_bits())]),
+            operands: Vec::new(),
+        };
+        let only = |operand| Formula { program: Program(vec![Step::Input(0)]), operands: vec![operand] };
+        let (value, is_counter) = match &event.source {
+            Source::Counters(counters) => {
+                let ids = counters
+                    .iter()
+                    .map(|counter| self.context.intern(&event.label, counter.clone()))
+                    .collect();
+                (only(Operand::Count(ids)), !counters.iter().any(|counter| counter.snapshot))
+            }
+            Source::Clock(clock) => {
+                let view = View {
+                    scope: asked.scope,
+                    core_pmu: None,
+                    modifiers: Modifiers::default(),
+                    parameter: 0,
+                };
+                (only(self.context.clock(*clock, &view)), true)
+            }
+            Source::Literal(literal) => (constant(self.context.literal(*literal, asked.scope)), false),
+            Source::Latency(mean) => (constant(*mean), false),
+        };
+        let in_group =
+            Some(outer.as_str()).filter(|letters| !letters.is_empty()).map(|l| format!("Counted with :{l}."));
+        Output {
+            series: SeriesName::new(&asked.name, &event.scale_unit, is_counter),
+            definition: format!("{:?} {:?}", value, event.scale_unit),
+            asked,
+            written: event.written.clone(),
+            label: event.label.clone(),
+            scale_unit: event.scale_unit.clone(),
+            description: format!("{} {}", event.description, in_group.unwrap_or_default()),
+            value,
+            threshold: None,
+            company,
+        }
+    }
+
+    fn add_metrics(
+        &mut self,
+        request: &Request<MetricChoice>,
+        formulas: &'a [MetricDefinition],
+    ) -> Result<(), Problem> {
+        let (word, modifiers, metrics) = match &request.what {
+            MetricChoice::Formula(index) => {
+                (&formulas[*index].name, Modifiers::default(), Ok(vec![&formulas[*index]]))
+            }
+            MetricChoice::Named(word, modifiers) => {
+                (word, modifiers.clone(), self.context.encoder.select(word, formulas))
+            }
+        };
+        let metrics = match metrics {
+            Ok(metrics) => metrics,
+            Err(why) => {
+                let asked = |&scope| asked(request, word, scope, true);
+                self.skipped
+                    .extend(request.scopes.iter().map(|s| Skipped { asked: asked(s), why: why.clone() }));
+                return Ok(());
+            }
+        };
+        let names: BTreeSet<_> = metrics.iter().map(|metric| &metric.name).collect();
+        if request.name.is_some() && names.len() > 1 {
+            return Err(name_needs_one(&request.place, names.len()));
+        }
+        for (metric, &scope) in
+            metrics.iter().flat_map(|&metric| request.scopes.iter().map(move |s| (metric, s)))
+        {
+            let via = (!metric.name.eq_ignore_ascii_case(word)).then(|| word.clone());
+            let suffix = if modifiers.as_str().is_empty() {
+                String::new()
+            } else {
+                format!(":{}", modifiers.as_str())
+            };
+            let asked = Asked { via, ..asked(request, &format!("{}{suffix}", metric.name), scope, true) };
+            let parameters = self.parameters(metric);
+            for parameter in 0..parameters.unwrap_or(1) {
+                let name = parameters.map_or(asked.name.clone(), |_| format!("{}_{parameter}", asked.name));
+                let view = View { scope, core_pmu: None, modifiers: modifiers.clone(), parameter };
+                self.add_metric(metric, view, Asked { name, ..asked.clone() })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// How often a `?` repeats the metric.
+    fn parameters(&self, metric: &MetricDefinition) -> Option<u32> {
+        let machine = self.context.encoder.machine;
+        let count = if metric.per_core { machine.hypervisor_cores } else { machine.hypervisor_chips };
+        metric.formula.as_ref().is_ok_and(|text| text.contains('?')).then_some(count.max(1))
+    }
+
+    fn add_metric(&mut self, metric: &'a MetricDefinition, view: View, asked: Asked) -> Result<(), Problem> {
+        for core_pmu in self.core_kinds(metric, &view) {
+            let view = View { core_pmu: core_pmu.clone(), ..view.clone() };
+            let asked = Asked { core_pmu, ..asked.clone() };
+            match self.metric_output(metric, &view, asked.clone()) {
+                Err(why) if why == too_large() && metric.origin == Origin::Config => {
+                    return Err(asked.place.key("expr").problem(why.detail));
+                }
+                output => self.add(asked, output),
+            }
+        }
+        Ok(())
+    }
+
+    /// On a hybrid machine, a metric that uses core events has one value for each kind of core.
+    fn core_kinds(&mut self, metric: &'a MetricDefinition, view: &View) -> Vec<Option<String>> {
+        let machine = self.context.encoder.machine;
+        if !machine.is_hybrid() {
+            return vec![None];
+        }
+        if metric.pmu.as_ref().is_some_and(|pmu| self.context.is_core(pmu)) {
+            return vec![metric.pmu.clone()];
+        }
+        let all: Vec<_> = machine.core_pmus().map(|pmu| Some(pmu.name.clone())).collect();
+        let (mut any, mut spelt_out) = (false, BTreeSet::new());
+        for core_pmu in all.iter().cloned() {
+            let view = View { core_pmu, ..view.clone() };
+            let mut lowering = Lowering::new(&mut self.context, &view);
+            let _ = lowering.value(metric); // A failure is reported when it is lowered for real.
+            any |= lowering.met_any_core;
+            spelt_out.append(&mut lowering.met_cores);
+        }
+        match spelt_out.len() {
+            1 => vec![spelt_out.pop_first()],
+            _ if any => all,
+            _ => vec![None],
+        }
+    }
+
+    fn metric_output(
+        &mut self,
+        metric: &'a MetricDefinition,
+        view: &View,
+        asked: Asked,
+    ) -> Result<Output, Unavailable> {
+        let value = Lowering::new(&mut self.context, view).value(metric)?;
+        let options = self.context.options;
+        let threshold = metric.threshold.as_deref().filter(|_| !options.no_thresholds);
+        let threshold =
+            match threshold.map(|text| Lowering::new(&mut self.context, view).threshold(metric, text)) {
+                // The user should hear of a threshold of their own that cannot work.
+                Some(Err(why)) if metric.origin == Origin::Config => {
+                    self.skipped.push(Skipped {
+                        asked: Asked { name: format!("{} threshold", asked.name), ..asked.clone() },
+                        why,
+                    });
+                    None
+                }
+                other => {
+                    other.and_then(Result::ok).filter(|formula| self.check_scope(formula, view.scope).is_ok())
+                }
+            };
+        let grouped = metric.may_be_grouped(self.context.encoder.machine, !options.no_thresholds);
+        Ok(Output {
+            series: SeriesName::new(&asked.name, &metric.scale_unit, false),
+            definition: format!(
+                "{:?} {} {:?} {:?}",
+                metric.origin, metric.name, metric.scale_unit, view.modifiers
+            ),
+            asked,
+            written: metric.name.clone(),
+            label: metric.name.clone(),
+            scale_unit: metric.scale_unit.clone(),
+            description: metric.description.clone(),
+            value,
+            threshold,
+            company: if grouped && !options.no_grouping { Company::Operands } else { Company::Any },
+        })
+    }
+
+    /// Shared hardware can be reported only for a scope that is at least as wide as what it counts.
+    fn check_scope(&self, formula: &Formula, scope: Scope) -> Result<(), Unavailable> {
+        let machine = self.context.encoder.machine;
+        let part = |cpu: &Cpu| scope.part(cpu);
+        for operand in &formula.operands {
+            let counters = || operand.counters().iter().map(|&id| &self.context.counters[id]);
+            let Some((first, name)) = counters().next() else { continue };
+            let cpus = |allowed| {
+                counters().flat_map(|(c, _)| c.cpus(machine, allowed).iter().collect::<Vec<_>>()).collect()
+            };
+            let allowed: BTreeSet<u32> = cpus(self.context.options.cpus.as_ref());
+            if allowed.is_empty() {
+                return Err(Reason::WrongScope.because(format!("`{name}` counts on none of the chosen CPUs")));
+            }
+            if first.kind != PmuKind::Uncore {
+                continue;
+            }
+            let listed: BTreeSet<u32> = cpus(None);
+            let all = machine.topology.cpus.iter();
+            let covered: BTreeSet<_> =
+                all.clone().filter(|cpu| listed.contains(&cpu.number)).map(part).collect();
+            if !scope.is_host() || !all.map(part).all(|part| covered.contains(&part)) {
+                let detail =
+                    format!("{} is shared hardware, so it has no count for a {}", first.pmu, scope.name());
+                return Err(Reason::WrongScope.because(detail + "; ask for it per node or socket"));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,206 @@
+//! What names mean while one plan is compiled, and the counters found so far.
+
+use std::{collections::HashMap, rc::Rc};
+
+use super::{
+    CounterId, Operand, Options,
+    counter::{Counter, Only},
+    encode::Encoder,
+    resolve::{Clock, Event, no_core_pmu},
+    skipped::{Reason, Unavailable},
+};
+use crate::{
+    catalog::definition::{MetricDefinition, Origin},
+    config::value::Scope,
+    diagnostic::suggestion,
+    machine::pmu::PmuKind,
+    syntax::{
+        event,
+        expr::{self, Expr, Literal},
+        modifiers::Modifiers,
+    },
+};
+
+/// One way of looking at a metric.
+#[derive(Debug, Clone)]
+pub struct View {
+    pub scope: Scope,
+    /// On a hybrid machine, the kind of core.
+    pub core_pmu: Option<String>,
+    pub modifiers: Modifiers,
+    /// What replaces `?`.
+    pub parameter: u32,
+}
+
+pub struct Context<'a> {
+    pub encoder: Encoder<'a>,
+    pub options: &'a Options,
+    /// Each with the first name that it was met under.
+    pub counters: Vec<(Counter, String)>,
+    exact: HashMap<Counter, CounterId>,
+    equivalent: HashMap<Counter, CounterId>,
+    metrics: HashMap<&'a str, Vec<&'a MetricDefinition>>,
+    parsed: HashMap<&'a str, Rc<Expr>>,
+    resolved: HashMap<(String, String), Result<Vec<Event>, Unavailable>>,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(encoder: Encoder<'a>, formulas: &'a [MetricDefinition], options: &'a Options) -> Self {
+        let mut metrics = HashMap::<_, Vec<_>>::new();
+        for metric in formulas.iter().chain(&encoder.catalog.metrics) {
+            metrics.entry(metric.name.as_str()).or_default().push(metric);
+        }
+        Self {
+            encoder,
+            options,
+            counters: Vec::new(),
+            exact: HashMap::new(),
+            equivalent: HashMap::new(),
+            metrics,
+            parsed: HashMap::new(),
+            resolved: HashMap::new(),
+        }
+    }
+
+    /// The id of exactly this counter.
+    pub fn intern(&mut self, name: &str, counter: Counter) -> CounterId {
+        if let Some(&id) = self.exact.get(&counter) {
+            return id;
+        }
+        if counter.needs_slots {
+            let slots = if self.encoder.machine.is_hybrid() {
+                format!("{}/slots/", counter.pmu)
+            } else {
+                "slots".into()
+            };
+            self.intern(&slots, counter.slots());
+        }
+        let id = self.counters.len();
+        self.equivalent.entry(self.encoder.canonical(&counter)).or_insert(id);
+        self.exact.insert(counter.clone(), id);
+        self.counters.push((counter, name.to_owned()));
+        id
+    }
+
+    /// Ids for a formula's operand, which any spelling of the same hardware event will do for.
+    pub fn share(&mut self, name: &str, counters: Vec<Counter>) -> Vec<CounterId> {
+        let id = |counter| match self.equivalent.get(&self.encoder.canonical(&counter)) {
+            Some(&id) => id,
+            None => self.intern(name, counter),
+        };
+        counters.into_iter().map(id).collect()
+    }
+
+    pub fn parse(&mut self, text: &'a str, owner: &MetricDefinition) -> Result<Rc<Expr>, Unavailable> {
+        if let Some(expr) = self.parsed.get(text) {
+            return Ok(expr.clone());
+        }
+        let expr = Rc::new(expr::parse(text).map_err(|mistake| {
+            let (name, file, column) = (&owner.name, owner.file.display(), mistake.span.start + 1);
+            Reason::InvalidDefinition
+                .because(format!("`{name}` in {file}: {}, at character {column}", mistake.message))
+        })?);
+        self.parsed.insert(text, expr.clone());
+        Ok(expr)
+    }
+
+    /// An event that a table names and the machine lacks is no typo of the user's.
+    pub fn blame(&self, why: Unavailable, owner: &MetricDefinition) -> Unavailable {
+        match why.unknown.as_ref().filter(|_| owner.origin != Origin::Config) {
+            Some(name) => self.no_formula(&format!(
+                "it needs the event `{name}`, which this kernel or hypervisor does not offer"
+            )),
+            None => why,
+        }
+    }
+
+    pub fn no_formula(&self, why: &str) -> Unavailable {
+        match self.encoder.machine.core_pmus().next() {
+            Some(_) => Reason::NotSupported.because(why),
+            None => no_core_pmu(),
+        }
+    }
+
+    /// The metric that a name in `owner`'s formula means. A table sees only itself; the config sees all.
+    pub fn referenced(
+        &self,
+        name: &str,
+        owner: &MetricDefinition,
+        view: &View,
+    ) -> Option<&'a MetricDefinition> {
+        let visible =
+            |metric: &&&MetricDefinition| owner.origin == Origin::Config || metric.origin == owner.origin;
+        let candidates = self.metrics.get(name)?.iter().filter(visible);
+        let of_another_core =
+            |pmu: &String| view.core_pmu.as_ref().is_some_and(|own| own != pmu && self.is_core(pmu));
+        let exact =
+            candidates.clone().find(|metric| metric.pmu == owner.pmu && metric.origin == owner.origin);
+        exact
+            .or_else(|| candidates.clone().find(|metric| !metric.pmu.as_ref().is_some_and(of_another_core)))
+            .copied()
+    }
+
+    pub fn is_core(&self, pmu: &str) -> bool {
+        self.encoder.machine.pmu(pmu).is_some_and(|pmu| pmu.kind == PmuKind::Core)
+    }
+
+    /// Resolves the name of an event in a formula.
+    pub fn events(&mut self, name: &str, view: &View) -> Result<Vec<Event>, Unavailable> {
+        let key = (name.replace('?', &view.parameter.to_string()), view.modifiers.as_str().to_owned());
+        if let Some(known) = self.resolved.get(&key) {
+            return known.clone();
+        }
+        let parsed = event::parse(&key.0)
+            .map_err(|m| Reason::InvalidDefinition.because(format!("`{name}`: {}", m.message)));
+        let mut events = parsed.and_then(|items| match &items[..] {
+            [item] => self.encoder.resolve(&item.members[0], &view.modifiers),
+            _ => Err(Reason::InvalidDefinition.because(format!("`{name}` is more than one event"))),
+        });
+        if let Err(why @ Unavailable { unknown: Some(_), .. }) = &mut events {
+            if let Some(hint) = suggestion(name, self.metrics.keys().copied()) {
+                why.detail = format!("this machine has no event or metric `{name}`; {hint}");
+            } else if !name.contains(['-', '.', '_']) {
+                why.detail += r"; in a formula, a dash inside a name is written `\-`";
+            }
+        }
+        self.resolved.insert(key, events.clone());
+        events
+    }
+
+    /// An operand that gives a clock in nanoseconds.
+    pub fn clock(&mut self, clock: Clock, view: &View) -> Operand {
+        // A kind of core is busy only on its own CPUs.
+        let pmus = view.core_pmu.iter().filter(|_| clock == Clock::Busy).cloned().collect();
+        let only = Only { pmus, ..Only::default() };
+        if clock != Clock::Busy || view.scope.is_host() {
+            return Operand::Clock(clock, only);
+        }
+        // A cgroup's cpu-clock runs only while the cgroup does.
+        Operand::Count(vec![self.intern("cpu-clock", Counter { only, ..Counter::software(0) })])
+    }
+
+    pub fn literal(&self, literal: Literal, scope: Scope) -> f64 {
+        let machine = self.encoder.machine;
+        let topology = &machine.topology;
+        match literal {
+            Literal::SmtOn => topology.smt.into(),
+            Literal::CoreWide => {
+                let whole =
+                    !topology.smt || self.options.cpus.as_ref().is_none_or(|cpus| topology.whole_cores(cpus));
+                (scope.is_host() && whole).into()
+            }
+            Literal::TargetCpu => 1.0,
+            Literal::NumCpus => topology.present.into(),
+            Literal::NumCpusOnline => topology.cpus.len() as f64,
+            Literal::NumCores => topology.cores as f64,
+            Literal::NumDies if ["x86", "s390"].contains(&&*machine.identity.architecture) => {
+                topology.dies as f64
+            }
+            Literal::NumDies => 0.0,
+            Literal::NumPackages => topology.packages as f64,
+            Literal::SystemTscFreq => machine.identity.tsc_hz,
+            Literal::Slots => machine.core_pmus().find_map(|pmu| pmu.slots).unwrap_or(0) as f64,
+            Literal::HasPmem => machine.has_pmem.into(),
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! One kernel event: everything that `perf_event_open` needs but the target.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use crate::{
+    machine::{Machine, cpuset::CpuSet, pmu::PmuKind},
+    syntax::modifiers::Modifiers,
+};
+
+pub const TYPE_HARDWARE: u32 = 0;
+pub const TYPE_SOFTWARE: u32 = 1;
+pub const TYPE_TRACEPOINT: u32 = 2;
+pub const TYPE_CACHE: u32 = 3;
+pub const TYPE_RAW: u32 = 4;
+pub const TYPE_BREAKPOINT: u32 = 5;
+const SLOTS: u64 = 0x400;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+pub struct Attr {
+    #[serde(rename = "type")]
+    pub pmu_type: u32,
+    /// `config` to `config4`.
+    pub config: [u64; 5],
+    pub bp_type: u32,
+    pub exclude_user: bool,
+    pub exclude_kernel: bool,
+    pub exclude_hv: bool,
+    pub exclude_idle: bool,
+    pub exclude_host: bool,
+    pub exclude_guest: bool,
+    pub precise_ip: u8,
+    pub pinned: bool,
+    pub exclusive: bool,
+}
+
+impl Attr {
+    pub fn new(pmu_type: u32, config: u64) -> Self {
+        Self { pmu_type, config: [config, 0, 0, 0, 0], ..Self::default() }
+    }
+
+    pub fn with(self, modifiers: &Modifiers) -> Self {
+        let excluded =
+            |letter, among: &str| among.chars().any(|c| modifiers.has(c)) && !modifiers.has(letter);
+        Self {
+            exclude_user: excluded('u', "ukh"),
+            exclude_kernel: excluded('k', "ukh"),
+            exclude_hv: excluded('h', "ukh"),
+            exclude_host: excluded('H', "GH"),
+            exclude_guest: excluded('G', "GH"),
+            exclude_idle: modifiers.has('I'),
+            precise_ip: modifiers.precision(),
+            pinned: modifiers.has('D'),
+            exclusive: modifiers.has('e'),
+            ..self
+        }
+    }
+
+    /// The kernel takes these two only from a group's leader.
+    pub fn must_lead(&self) -> bool {
+        self.pinned || self.exclusive
+    }
+}
+
+/// The CPUs that `cpu=` terms name, by number or by PMU. Empty means all.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Only {
+    pub cpus: CpuSet,
+    pub pmus: Vec<String>,
+}
+
+impl Only {
+    pub fn allows(&self, cpu: u32, machine: &Machine) -> bool {
+        let on = |pmu: &String| {
+            machine.pmu(pmu).is_some_and(|pmu| pmu.cpus.as_ref().is_none_or(|c| c.contains(cpu)))
+        };
+        *self == Self::default() || self.cpus.contains(cpu) || self.pmus.iter().any(on)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Counter {
+    pub pmu: Arc<str>,
+    pub kind: PmuKind,
+    pub attr: Attr,
+    pub only: Only,
+    /// Every CPU of a package reads the same count, so one of them is taken.
+    pub per_package: bool,
+    /// The count is a level, not a total.
+    pub snapshot: bool,
+    /// One of Intel's topdown fractions, which exist only in a group led by `slots`.
+    pub needs_slots: bool,
+}
+
+impl Counter {
+    pub fn new(pmu: &str, kind: PmuKind, attr: Attr) -> Self {
+        let only = Only::default();
+        Self { pmu: pmu.into(), kind, attr, only, per_package: false, snapshot: false, needs_slots: false }
+    }
+
+    pub fn software(config: u64) -> Self {
+        Self::new("software", PmuKind::Software, Attr::new(TYPE_SOFTWARE, config))
+    }
+
+    pub fn is_hardware(&self) -> bool {
+        self.kind != PmuKind::Software
+    }
+
+    pub fn is_slots(&self) -> bool {
+        self.kind == PmuKind::Core && self.attr.pmu_type == TYPE_RAW && self.attr.config[0] == SLOTS
+    }
+
+    /// The leader that a topdown fraction needs.
+    pub fn slots(&self) -> Self {
+        Self { attr: Attr { config: [SLOTS, 0, 0, 0, 0], ..self.attr }, needs_slots: false, ..self.clone() }
+    }
+
+    /// The online CPUs where it is opened, within those that the user allows.
+    pub fn cpus(&self, machine: &Machine, allowed: Option<&CpuSet>) -> CpuSet {
+        let listed = machine.pmu(&self.pmu).and_then(|pmu| pmu.cpus.as_ref());
+        let within = |cpu, set: Option<&CpuSet>| set.is_none_or(|set| set.contains(cpu));
+        let online = machine.topology.cpus.iter().map(|cpu| cpu.number);
+        online
+            .filter(|&cpu| within(cpu, listed) && within(cpu, allowed) && self.only.allows(cpu, machine))
+            .collect()
+    }
+}

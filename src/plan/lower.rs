@@ -1,0 +1,236 @@
+//! An expression tree to a program, for one scope and one kind of core.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::{
+    Formula, Operand,
+    context::{Context, View},
+    counter::Counter,
+    program::{Program, Register, Step, apply},
+    resolve::{Event, Source},
+    skipped::{Reason, Unavailable},
+};
+use crate::{
+    catalog::{definition::MetricDefinition, mapfile},
+    diagnostic::clip,
+    syntax::expr::{Expr, Name, Operator, Question},
+};
+
+/// Each metric is lowered once however often it is referred to, so programs grow linearly.
+const MAX_STEPS: usize = 10_000;
+/// Levels of the tree with every reference written out. Bounds the stack.
+const MAX_DEPTH: usize = 1000;
+
+pub struct Lowering<'a, 'c> {
+    context: &'c mut Context<'a>,
+    view: &'c View,
+    steps: Vec<Step>,
+    known_steps: HashMap<Step, Register>,
+    operands: Vec<Operand>,
+    lowered: HashMap<*const MetricDefinition, Register>,
+    /// The metrics being lowered, outermost first.
+    trail: Vec<&'a MetricDefinition>,
+    depth: usize,
+    /// On a hybrid machine: whether an event of any core was met, and the core PMUs that were spelt out.
+    pub met_any_core: bool,
+    pub met_cores: BTreeSet<String>,
+}
+
+fn invalid(detail: String) -> Unavailable {
+    Reason::InvalidDefinition.because(detail)
+}
+
+impl<'a, 'c> Lowering<'a, 'c> {
+    pub fn new(context: &'c mut Context<'a>, view: &'c View) -> Self {
+        Self {
+            context,
+            view,
+            steps: Vec::new(),
+            known_steps: HashMap::new(),
+            operands: Vec::new(),
+            lowered: HashMap::new(),
+            trail: Vec::new(),
+            depth: 0,
+            met_any_core: false,
+            met_cores: BTreeSet::new(),
+        }
+    }
+
+    pub fn value(&mut self, metric: &'a MetricDefinition) -> Result<Formula, Unavailable> {
+        let result = self.metric(metric)?;
+        Ok(self.finish(result))
+    }
+
+    /// A threshold may name its own metric, which is no cycle.
+    pub fn threshold(&mut self, metric: &'a MetricDefinition, text: &'a str) -> Result<Formula, Unavailable> {
+        let expr = self.context.parse(text, metric)?;
+        let result = self.expr(&expr, metric)?;
+        Ok(self.finish(result))
+    }
+
+    fn finish(&mut self, result: Register) -> Formula {
+        let mut steps = std::mem::take(&mut self.steps);
+        if result as usize + 1 != steps.len() {
+            steps.push(steps[result as usize]);
+        }
+        Formula { program: Program(steps), operands: std::mem::take(&mut self.operands) }
+    }
+
+    fn emit(&mut self, step: Step) -> Register {
+        *self.known_steps.entry(step).or_insert_with(|| {
+            self.steps.push(step);
+            self.steps.len() as Register - 1
+        })
+    }
+
+    fn constant(&mut self, value: f64) -> Register {
+        self.emit(Step::Constant(value.to_bits()))
+    }
+
+    fn constant_at(&self, register: Register) -> Option<f64> {
+        match self.steps[register as usize] {
+            Step::Constant(bits) => Some(f64::from_bits(bits)),
+            _ => None,
+        }
+    }
+
+    fn input(&mut self, operand: Operand) -> Register {
+        let index = self.operands.iter().position(|known| *known == operand).unwrap_or_else(|| {
+            self.operands.push(operand);
+            self.operands.len() - 1
+        });
+        self.emit(Step::Input(index as u32))
+    }
+
+    fn binary(&mut self, operator: Operator, a: Register, b: Register) -> Register {
+        match self.constant_at(a).zip(self.constant_at(b)).and_then(|(a, b)| apply(operator, a, b)) {
+            Some(folded) => self.constant(folded),
+            None => self.emit(Step::Apply(operator, a, b)),
+        }
+    }
+
+    fn metric(&mut self, metric: &'a MetricDefinition) -> Result<Register, Unavailable> {
+        if let Some(&register) = self.lowered.get(&std::ptr::from_ref(metric)) {
+            return Ok(register);
+        }
+        if let Some(start) = self.trail.iter().position(|&earlier| std::ptr::eq(earlier, metric)) {
+            let names: Vec<_> =
+                self.trail[start..].iter().chain([&metric]).map(|m| m.name.as_str()).collect();
+            return Err(invalid(format!(
+                "metrics refer to each other in a cycle: {}",
+                clip(&names.join(" -> "), 300)
+            )));
+        }
+        let text = metric.formula.as_ref().map_err(|why| self.context.no_formula(why))?;
+        let expr = self.context.parse(text, metric)?;
+        self.trail.push(metric);
+        let register = self.expr(&expr, metric)?;
+        self.trail.pop();
+        self.lowered.insert(metric, register);
+        Ok(register)
+    }
+
+    fn expr(&mut self, expr: &Expr, owner: &'a MetricDefinition) -> Result<Register, Unavailable> {
+        self.depth += 1;
+        let register = match expr {
+            Expr::Number(value) => self.constant(*value),
+            Expr::Literal(literal) => self.constant(self.context.literal(*literal, self.view.scope)),
+            Expr::Name(name) => match self.context.referenced(&name.text, owner, self.view) {
+                Some(metric) => self.metric(metric)?,
+                None => self.event(name).map_err(|why| self.context.blame(why, owner))?,
+            },
+            Expr::Ask(question, name) => self.ask(*question, name)?,
+            _ if self.depth > MAX_DEPTH => return Err(too_large()),
+            Expr::Negate(inner) => {
+                let inner = self.expr(inner, owner)?;
+                let folded = self.constant_at(inner).map(|value| Step::Constant((-value).to_bits()));
+                self.emit(folded.unwrap_or(Step::Negate(inner)))
+            }
+            Expr::Chain(first, rest) => {
+                let mut left = self.expr(first, owner)?;
+                for (operator, right) in rest {
+                    let right = self.expr(right, owner)?;
+                    left = self.binary(*operator, left, right);
+                }
+                left
+            }
+            Expr::If { then, condition, otherwise } => {
+                let condition = self.expr(condition, owner)?;
+                // The branch not taken may name events that this machine lacks.
+                match self.constant_at(condition) {
+                    Some(value) => self.expr(if value != 0.0 { then } else { otherwise }, owner)?,
+                    None => {
+                        let (then, otherwise) = (self.expr(then, owner)?, self.expr(otherwise, owner)?);
+                        self.emit(Step::Select { condition, then, otherwise })
+                    }
+                }
+            }
+        };
+        self.depth -= 1;
+        if self.steps.len() > MAX_STEPS { Err(too_large()) } else { Ok(register) }
+    }
+
+    /// The rows that a name stands for on this kind of core.
+    fn events(&mut self, name: &Name) -> Result<Vec<Event>, Unavailable> {
+        let mut events = self.context.events(&name.text, self.view)?;
+        match &events[..] {
+            [only] if only.label == only.written => self.met_cores.extend(only.core_pmu.clone()),
+            _ => {
+                self.met_any_core |= events.iter().any(|event| event.core_pmu.is_some());
+                events.retain(|event| event.core_pmu.is_none() || event.core_pmu == self.view.core_pmu);
+            }
+        }
+        if events.is_empty() {
+            let pmu = self.view.core_pmu.as_deref().unwrap_or_default();
+            return Err(Reason::NotSupported.because(format!("{pmu} has no event `{}`", name.text)));
+        }
+        Ok(events)
+    }
+
+    fn event(&mut self, name: &Name) -> Result<Register, Unavailable> {
+        let events = self.events(name)?;
+        Ok(match events[0].source {
+            Source::Latency(mean) => self.constant(mean),
+            Source::Literal(literal) => self.constant(self.context.literal(literal, self.view.scope)),
+            Source::Clock(clock) => {
+                let operand = self.context.clock(clock, self.view);
+                let (nanoseconds, per_second) = (self.input(operand), self.constant(1e9));
+                self.binary(Operator::Divide, nanoseconds, per_second)
+            }
+            Source::Counters(_) => {
+                let counters = self.context.share(&events[0].label, counters_of(&events));
+                self.input(Operand::Count(counters))
+            }
+        })
+    }
+
+    fn ask(&mut self, question: Question, name: &Name) -> Result<Register, Unavailable> {
+        let answer = match question {
+            Question::HasEvent => f64::from(self.events(name).is_ok()),
+            Question::SourceCount => counters_of(&self.events(name)?).len().max(1) as f64,
+            Question::CpuIdIs => {
+                let identity = &self.context.encoder.machine.identity;
+                f64::from(mapfile::matches(&identity.architecture, &name.text, &identity.cpuid))
+            }
+            Question::AggregatedReadings => {
+                let events = self.events(name)?;
+                let counters = self.context.share(&events[0].label, counters_of(&events));
+                return Ok(self.input(Operand::Readings(counters)));
+            }
+        };
+        Ok(self.constant(answer))
+    }
+}
+
+pub fn too_large() -> Unavailable {
+    invalid(format!(
+        "with its references, the formula exceeds the limit of {MAX_STEPS} steps or {MAX_DEPTH} levels"
+    ))
+}
+
+fn counters_of(events: &[Event]) -> Vec<Counter> {
+    let counters = |event: &Event| {
+        if let Source::Counters(counters) = &event.source { counters.clone() } else { Vec::new() }
+    };
+    events.iter().flat_map(counters).collect()
+}

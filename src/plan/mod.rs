@@ -1,0 +1,134 @@
+//! Config + Machine + Catalog -> Plan. Nothing here touches the kernel.
+
+mod clashes;
+mod compile;
+mod context;
+pub mod counter;
+pub mod encode;
+pub mod layout;
+mod lower;
+pub mod naming;
+mod pack;
+pub mod program;
+pub mod resolve;
+mod select;
+pub mod skipped;
+#[cfg(test)]
+mod tests;
+
+pub use self::compile::compile;
+use self::{
+    counter::{Counter, Only},
+    naming::SeriesName,
+    program::Program,
+    resolve::Clock,
+    skipped::Unavailable,
+};
+use crate::{
+    config::{place::Place, value::Scope},
+    machine::cpuset::CpuSet,
+    syntax::unit::ScaleUnit,
+};
+
+/// An index into [`Plan::counters`].
+pub type CounterId = usize;
+
+#[derive(Debug, Clone, Default)]
+pub struct Options {
+    pub cpus: Option<CpuSet>,
+    /// Print every row as asked, as `perf stat` does, instead of one series for each name.
+    pub keep_repeats: bool,
+    pub no_thresholds: bool,
+    /// Count every event of a metric in a group of its own.
+    pub no_grouping: bool,
+    /// Share no counter between two metrics.
+    pub no_merging: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Operand {
+    /// The sum of these counters.
+    Count(Vec<CounterId>),
+    /// How many readings went into that sum.
+    Readings(Vec<CounterId>),
+    /// In nanoseconds, over these CPUs.
+    Clock(Clock, Only),
+}
+
+impl Operand {
+    pub fn counters(&self) -> &[CounterId] {
+        match self {
+            Self::Count(counters) | Self::Readings(counters) => counters,
+            Self::Clock(..) => &[],
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Formula {
+    pub program: Program,
+    /// The program's inputs.
+    pub operands: Vec<Operand>,
+}
+
+impl Formula {
+    pub fn counters(&self) -> impl Iterator<Item = CounterId> + '_ {
+        self.operands.iter().flat_map(Operand::counters).copied()
+    }
+}
+
+/// Which counters must run at the same time as an output's own.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Company {
+    /// It does not matter.
+    Any,
+    /// A metric's operands, if they fit.
+    Operands,
+    /// The other members of this `{group}`.
+    Braces(usize),
+}
+
+/// Who asked for something, and under what name it is reported.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Asked {
+    /// The `name` label of the exporter's own series.
+    pub name: String,
+    /// The metric group or glob that it came with; `None` if the config spells it out.
+    pub via: Option<String>,
+    pub scope: Scope,
+    pub core_pmu: Option<String>,
+    pub is_metric: bool,
+    pub place: Place,
+}
+
+/// One event or metric at one scope.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Output {
+    pub asked: Asked,
+    /// perf's own name for it, and that of its row in `perf stat`.
+    pub written: String,
+    pub label: String,
+    pub series: SeriesName,
+    pub scale_unit: ScaleUnit,
+    pub description: String,
+    pub value: Formula,
+    pub threshold: Option<Formula>,
+    pub company: Company,
+    /// Equal for two outputs that are the same thing reached twice.
+    definition: String,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Skipped {
+    pub asked: Asked,
+    pub why: Unavailable,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Plan {
+    /// Each with a name to show it by.
+    pub counters: Vec<(Counter, String)>,
+    pub outputs: Vec<Output>,
+    pub skipped: Vec<Skipped>,
+    pub hybrid: bool,
+}

@@ -1,0 +1,49 @@
+//! Which metrics a name selects.
+
+use super::{
+    encode::Encoder,
+    skipped::{Reason, Unavailable},
+};
+use crate::{
+    catalog::definition::{MetricDefinition, Origin},
+    diagnostic::suggestion,
+};
+
+impl<'a> Encoder<'a> {
+    /// The metrics that `-M word` means. Portable ones win a clash, so a name means the same everywhere.
+    pub fn select(
+        &self,
+        word: &str,
+        formulas: &'a [MetricDefinition],
+    ) -> Result<Vec<&'a MetricDefinition>, Unavailable> {
+        let (portable, kernel): (Vec<_>, Vec<_>) =
+            self.catalog.metrics.iter().partition(|m| m.origin == Origin::Portable);
+        let mut chosen: Vec<_> = portable.iter().copied().filter(|metric| metric.answers_to(word)).collect();
+        if chosen.is_empty() || word.eq_ignore_ascii_case("all") {
+            for metric in kernel.into_iter().filter(|metric| metric.answers_to(word)) {
+                let twins: Vec<_> =
+                    portable.iter().filter(|twin| twin.name.eq_ignore_ascii_case(&metric.name)).collect();
+                // The kernel's formula still serves a model that ours does not cover.
+                if twins.iter().all(|twin| twin.formula.is_err()) {
+                    chosen.push(metric);
+                } else {
+                    chosen.extend(twins);
+                }
+            }
+        }
+        if chosen.is_empty() {
+            chosen.extend(formulas.iter().find(|formula| formula.name.eq_ignore_ascii_case(word)));
+        }
+        let mut seen = std::collections::HashSet::new();
+        chosen.retain(|metric| seen.insert(std::ptr::from_ref(*metric)));
+        if !chosen.is_empty() {
+            return Ok(chosen);
+        }
+        let names = self.catalog.metrics.iter().flat_map(|metric| metric.groups.iter().chain([&metric.name]));
+        let is_event = self.machine.pmus.iter().any(|pmu| self.named(pmu, word).is_some());
+        let misplaced = is_event.then(|| "it is an event, so list it under `events`".to_owned());
+        let hint = self.advice(misplaced.or_else(|| suggestion(word, names.map(String::as_str))));
+        let why = Reason::UnknownName.because(format!("this machine has no metric or group `{word}`{hint}"));
+        Err(Unavailable { unknown: Some(word.to_owned()), ..why })
+    }
+}
