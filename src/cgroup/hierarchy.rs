@@ -1,0 +1,134 @@
+//! Which mounted hierarchy perf events work in.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use crate::machine::files::{self, Mount, Roots};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Hierarchy {
+    /// Where cgroup paths start.
+    pub root: PathBuf,
+    /// On cgroup v1, the same place in the hierarchy that accounts CPU time.
+    accounting: Option<PathBuf>,
+}
+
+fn has_children(path: &Path) -> bool {
+    fs::read_dir(path)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .any(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+}
+
+/// Only a hierarchy's true root lacks `cgroup.type` (v2) or has `release_agent` (v1).
+fn is_true_root(path: &Path) -> bool {
+    path.join("release_agent").exists()
+        || path.join("cgroup.controllers").exists() && !path.join("cgroup.type").exists()
+}
+
+impl Hierarchy {
+    /// A v1 hierarchy that holds `perf_event` owns it; otherwise v2 does.
+    pub fn find(roots: &Roots, configured: Option<&Path>) -> Result<Self, String> {
+        let mounts = roots.mounts();
+        let v1 =
+            |controller| move |mount: &&Mount| mount.filesystem == "cgroup" && mount.has_option(controller);
+        let mut owners: Vec<_> = mounts.iter().filter(v1("perf_event")).collect();
+        if owners.is_empty() {
+            owners.extend(mounts.iter().filter(|mount| mount.filesystem == "cgroup2"));
+        }
+        // In a container, the host's tree is worth more than the container's own.
+        let widest =
+            owners.iter().min_by_key(|mount| (!is_true_root(&mount.path), !has_children(&mount.path)));
+        let root = configured.or(widest.map(|mount| mount.path.as_path())).ok_or(
+            "no cgroup hierarchy with perf_event is mounted; mount cgroup2, or set cgroups.root to the host's tree",
+        )?;
+        if let Err(cause) = fs::read_dir(root) {
+            return Err(format!(
+                "cannot read the cgroup root {}: {cause}; correct cgroups.root",
+                root.display()
+            ));
+        }
+        let below = owners
+            .iter()
+            .filter(|mount| mount.filesystem == "cgroup")
+            .find_map(|m| root.strip_prefix(&m.path).ok());
+        let accounting =
+            below.zip(mounts.iter().find(v1("cpuacct"))).map(|(below, mount)| mount.path.join(below));
+        Ok(Self { root: root.to_owned(), accounting })
+    }
+
+    /// Whether this looks like the inside of a private cgroup namespace.
+    pub fn shows_only_our_own_cgroup(&self) -> bool {
+        let members = files::text(self.root.join("cgroup.procs")).unwrap_or_default();
+        let holds_us = members.lines().any(|pid| pid == std::process::id().to_string());
+        holds_us && !is_true_root(&self.root) && !has_children(&self.root)
+    }
+
+    /// A cgroup's user and system time, in nanoseconds.
+    pub fn cpu_times(&self, path: &Path) -> Option<[f64; 2]> {
+        let (file, keys, nanoseconds) = match &self.accounting {
+            Some(root) => (root.join(path).join("cpuacct.stat"), ["user", "system"], tick_nanoseconds()),
+            None => (self.root.join(path).join("cpu.stat"), ["user_usec", "system_usec"], 1e3),
+        };
+        let text = files::text(file)?;
+        let value = |key| {
+            text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse::<f64>().ok())
+        };
+        Some([value(keys[0])? * nanoseconds, value(keys[1])? * nanoseconds])
+    }
+}
+
+/// The unit of /proc/stat and cpuacct.stat.
+pub fn tick_nanoseconds() -> f64 {
+    1e9 / rustix::param::clock_ticks_per_second() as f64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::Tree;
+
+    fn find(tree: &Tree, mounts: &[(&str, &str, &str)]) -> Result<Hierarchy, String> {
+        let line = |(path, kind, options): &(&str, &str, &str)| {
+            format!("x {}/{path} {kind} {options} 0 0\n", tree.path("").display())
+        };
+        tree.write("proc/self/mounts", &mounts.iter().map(line).collect::<String>());
+        Hierarchy::find(&tree.roots(), None)
+    }
+
+    #[test]
+    fn the_hierarchy_that_owns_perf_event_is_used() {
+        let tree = Tree::new();
+        tree.write("unified/a/cpu.stat", "usage_usec 9\nuser_usec 2\nsystem_usec 7\n");
+        tree.write("perf event/a/tasks", "");
+        tree.write("cpu/a/cpuacct.stat", "user 100\nsystem 200\n");
+        let (v2, cpu) = (("unified", "cgroup2", "rw"), ("cpu", "cgroup", "rw,cpu,cpuacct"));
+
+        let hybrid = find(&tree, &[cpu, v2]).unwrap();
+        assert_eq!(
+            (&hybrid.root, hybrid.cpu_times(Path::new("a"))),
+            (&tree.path("unified"), Some([2e3, 7e3]))
+        );
+        let v1 = find(&tree, &[v2, cpu, (r"perf\040event", "cgroup", "rw,perf_event")]).unwrap();
+        assert_eq!((&v1.root, v1.cpu_times(Path::new("a"))), (&tree.path("perf event"), Some([1e9, 2e9])));
+        assert!(find(&tree, &[cpu]).unwrap_err().contains("no cgroup hierarchy"));
+    }
+
+    #[test]
+    fn in_a_private_namespace_the_hosts_mount_is_preferred() {
+        let tree = Tree::new();
+        for file in
+            ["own/cgroup.controllers", "own/cgroup.type", "host/cgroup.controllers", "host/a/cgroup.type"]
+        {
+            tree.write(file, "");
+        }
+        tree.write("own/cgroup.procs", &std::process::id().to_string());
+        let (own, host) = (("own", "cgroup2", "rw"), ("host", "cgroup2", "ro"));
+        assert!(find(&tree, &[own]).unwrap().shows_only_our_own_cgroup());
+        let both = find(&tree, &[own, host]).unwrap();
+        assert_eq!((&both.root, both.shows_only_our_own_cgroup()), (&tree.path("host"), false));
+    }
+}

@@ -1,0 +1,81 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
+
+/// perf stat -M, always on: CPU performance counters and derived metrics for Prometheus
+#[derive(Debug, Parser)]
+#[command(name = "pmu-exporter", version, max_term_width = 110)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub global: Global,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Global {
+    /// The YAML config [default: the embedded config/default.yaml]
+    #[arg(long, global = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub config: Option<PathBuf>,
+    /// The kernel's pmu-events directory, for every name that perf knows [env: PMU_EXPORTER_TABLES]
+    #[arg(long, global = true, value_name = "PATH", value_hint = ValueHint::DirPath)]
+    pub tables: Option<PathBuf>,
+    /// Fail if a configured name cannot be counted, instead of skipping it
+    #[arg(long, global = true)]
+    pub strict: bool,
+    /// Where to serve; :9747 means every interface
+    #[arg(long = "web.listen-address", global = true, value_name = "ADDR", default_value = "127.0.0.1:9747")]
+    pub listen_address: String,
+    /// The least severe messages to log
+    #[arg(
+        long = "log.level",
+        global = true,
+        value_name = "LEVEL",
+        default_value = "info",
+        ignore_case = true
+    )]
+    pub log_level: LogLevel,
+    /// How to write the log
+    #[arg(
+        long = "log.format",
+        global = true,
+        value_name = "FORMAT",
+        default_value = "text",
+        ignore_case = true
+    )]
+    pub log_format: LogFormat,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Run the exporter (the default)
+    Serve,
+    /// Compile a config and print the plan: groups, coverage, descriptors, series, and what is skipped
+    Check(Json),
+}
+
+#[derive(Debug, Args)]
+pub struct Json {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+pub enum LogLevel {
+    Error,
+    #[value(alias = "warning")]
+    Warn,
+    Info,
+    Debug,
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+pub enum LogFormat {
+    #[value(alias = "logfmt")]
+    Text,
+    Json,
+}

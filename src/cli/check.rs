@@ -1,0 +1,114 @@
+//! `check`: compiles a config and prints the plan.
+
+use std::{
+    collections::BTreeSet,
+    io::{self, Write},
+};
+
+use super::{Failure, args::Global, print_json};
+use crate::{
+    collect::probe::Held,
+    config::Config,
+    diagnostic::suggestion,
+    pipeline::{forecast::Forecast, prepare::Prepared},
+    plan::Skipped,
+    snapshot::missing,
+};
+
+pub fn run(global: &Global, json: bool) -> Result<(), Failure> {
+    let config = Config::load(global.config.as_deref())?;
+    let prepared = global.environment().prepare(&config, &Held::new(), None)?;
+    refuse_typos(&prepared, &config)?;
+    let forecast = prepared.forecast(&config);
+    if json {
+        print_json(&forecast)?;
+    } else {
+        let mut out = io::BufWriter::new(io::stdout().lock());
+        print_plan(&mut out, &forecast)?;
+        print_skipped(&mut out, &prepared.missing())?;
+        out.flush()?;
+    }
+    if global.strict {
+        prepared.insist()?;
+    }
+    Ok(())
+}
+
+/// A name that another machine knows belongs to a mixed fleet. One that no table knows is a typo.
+fn refuse_typos(prepared: &Prepared, config: &Config) -> Result<(), Failure> {
+    let unknown: Vec<_> =
+        prepared.plan.skipped.iter().filter_map(|s| Some((s.why.unknown.as_ref()?, s))).collect();
+    if unknown.is_empty() || prepared.catalog.kernel_tables.is_none() {
+        return Ok(());
+    }
+    let known = prepared.catalog.names_on_any_machine()?;
+    let Some((name, Skipped { asked, why })) =
+        unknown.into_iter().find(|(name, _)| !known.contains(&name.to_ascii_lowercase()))
+    else {
+        return Ok(());
+    };
+    let here = why.detail.split_once("; ").map(|(_, hint)| hint.to_owned());
+    let mut problem = asked.place.problem(format!("neither this machine nor any table knows `{name}`"));
+    problem.mistake.hint = here.or_else(|| suggestion(name, known.iter().map(String::as_str)));
+    Err(config.document.explain(problem).into())
+}
+
+fn percent(share: Option<f64>) -> String {
+    share.map_or("-".into(), |share| format!("{:.0}%", share * 100.0))
+}
+
+fn print_plan(out: &mut impl Write, plan: &Forecast) -> io::Result<()> {
+    writeln!(out, "Machine      {} ({}), {} CPUs", plan.cpuid, plan.microarchitecture, plan.cpus)?;
+    writeln!(
+        out,
+        "Tables       built in{}",
+        plan.kernel_tables.as_ref().map(|path| format!(", and {path}")).unwrap_or_default()
+    )?;
+    write!(out, "Descriptors  {} of a budget of {}", plan.descriptors, plan.descriptor_budget)?;
+    match &plan.cgroups {
+        Some(cgroups) => {
+            writeln!(out, "; {} for each cgroup", cgroups.descriptors_each)?;
+            let (root, nesting) = (&cgroups.root, cgroups.nesting);
+            writeln!(
+                out,
+                "Cgroups      {} now under {root}, nested {nesting} deep; {} engine",
+                cgroups.matched, cgroups.engine
+            )?;
+        }
+        None => writeln!(out)?,
+    }
+    writeln!(out, "Series       {}, and the exporter's own", plan.series)?;
+
+    if !plan.groups.is_empty() {
+        let width = plan.groups.iter().map(|group| group.pmu.len()).max().unwrap_or(0).max(3);
+        writeln!(out, "\nGroups, with their expected coverage\n  {:width$}  host  cgroup  events", "PMU")?;
+        for group in &plan.groups {
+            let (host, cgroup) = (percent(group.coverage), percent(group.cgroup_coverage));
+            writeln!(out, "  {:width$}  {host:>4}  {cgroup:>6}  {}", group.pmu, group.events.join(", "))?;
+        }
+    }
+    if !plan.families.is_empty() {
+        let width = plan.families.iter().map(|family| family.name.len()).max().unwrap_or(0).min(70);
+        writeln!(out, "\nSeries")?;
+        for family in &plan.families {
+            writeln!(out, "  {:width$}  {:>5}  {}", family.name, family.series, family.source)?;
+        }
+    }
+    let split: BTreeSet<_> =
+        plan.families.iter().filter(|family| family.split).map(|family| family.source.as_str()).collect();
+    if !split.is_empty() {
+        writeln!(out, "\nSplit: their events do not fit one group, so they are counted at different times")?;
+        writeln!(out, "  {}", split.into_iter().collect::<Vec<_>>().join(", "))?;
+    }
+    Ok(())
+}
+
+fn print_skipped(out: &mut impl Write, skipped: &[Skipped]) -> io::Result<()> {
+    if !skipped.is_empty() {
+        writeln!(out, "\nSkipped")?;
+    }
+    for (why, names) in missing::by_cause(skipped) {
+        writeln!(out, "  warning: {} ({})\n    {}", names.join(", "), why.reason.label(), why.detail)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,92 @@
+//! The commands.
+
+mod args;
+mod check;
+
+use std::{
+    env,
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use clap::Parser;
+use tracing::Level;
+
+use self::args::{Cli, Command, Global, LogFormat, LogLevel};
+use crate::{
+    daemon::Daemon, kernel::descriptors::Descriptors, machine::files::Roots, pipeline::prepare::Environment,
+    plan::Options,
+};
+
+type Failure = Box<dyn std::error::Error>;
+
+/// Runs the program with this process's arguments.
+pub fn main() -> ExitCode {
+    let Cli { command, global } = Cli::parse();
+    start_logging(&global);
+    match run(command.unwrap_or(Command::Serve), global) {
+        Ok(status) => status,
+        // The reader has seen enough, as `head` does.
+        Err(failure)
+            if failure.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(failure) => {
+            let _ = writeln!(io::stderr(), "error: {failure}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command, global: Global) -> Result<ExitCode, Failure> {
+    match command {
+        Command::Serve => {
+            let environment = global.environment();
+            Daemon {
+                environment,
+                config_file: global.config,
+                listen_address: global.listen_address,
+                strict: global.strict,
+            }
+            .run()?;
+        }
+        Command::Check(output) => check::run(&global, output.json)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Global {
+    fn environment(&self) -> Environment {
+        let from_variable =
+            || env::var_os("PMU_EXPORTER_TABLES").filter(|path| !path.is_empty()).map(Into::into);
+        Environment {
+            roots: Roots::from_environment(),
+            descriptors: Descriptors::of_this_process(),
+            tables: self.tables.clone().or_else(from_variable),
+            options: Options::default(),
+        }
+    }
+}
+
+fn start_logging(global: &Global) {
+    let level = match global.log_level {
+        LogLevel::Error => Level::ERROR,
+        LogLevel::Warn => Level::WARN,
+        LogLevel::Info => Level::INFO,
+        LogLevel::Debug => Level::DEBUG,
+    };
+    let logger = tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_max_level(level)
+        .with_target(false)
+        .log_internal_errors(false);
+    match global.log_format {
+        LogFormat::Text => logger.init(),
+        LogFormat::Json => logger.json().flatten_event(true).init(),
+    }
+}
+
+fn print_json(value: &impl serde::Serialize) -> Result<(), Failure> {
+    Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(value)?)?)
+}

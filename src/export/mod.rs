@@ -1,0 +1,3 @@
+//! Snapshot -> bytes.
+
+pub mod prometheus;

@@ -1,0 +1,44 @@
+//! `perf stat -M`, always on: an exporter of CPU performance counters and derived metrics.
+//!
+//! This crate is a program, and [`main`] is its only public item. Data flows one way:
+//!
+//! `Config + Machine + Catalog -> Plan -> Readings -> Snapshot -> /metrics, terminal`
+//!
+//! A module imports only those declared before it.
+
+mod diagnostic;
+
+mod syntax;
+
+mod machine;
+
+mod catalog;
+
+mod config;
+
+mod plan;
+
+mod kernel;
+
+mod cgroup;
+
+mod collect;
+
+mod snapshot;
+
+mod pipeline;
+
+mod sampler;
+
+mod export;
+
+mod net;
+
+mod daemon;
+
+mod cli;
+
+#[cfg(test)]
+mod testing;
+
+pub use cli::main;

@@ -1,0 +1,6 @@
+//! HTTP.
+
+pub mod address;
+mod negotiate;
+mod routes;
+pub mod server;

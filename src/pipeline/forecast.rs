@@ -1,0 +1,228 @@
+//! What a prepared plan will cost and yield, worked out without counting.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use super::prepare::{self, Prepared, held_by_watchdog};
+use crate::{
+    cgroup::walk::walk,
+    collect::probe::Prober,
+    config::{Config, file::Engine, value::Scope},
+    plan::{
+        Output,
+        counter::Counter,
+        layout::{Audience, Group, Layout},
+        skipped::Unavailable,
+    },
+};
+
+#[derive(Debug, Serialize)]
+pub struct Forecast {
+    pub cpuid: String,
+    pub microarchitecture: String,
+    pub cpus: usize,
+    pub kernel_tables: Option<String>,
+    pub cgroups: Option<CgroupForecast>,
+    pub groups: Vec<GroupForecast>,
+    pub descriptors: usize,
+    pub descriptor_budget: usize,
+    pub series: usize,
+    pub families: Vec<FamilyForecast>,
+    pub skipped: Vec<SkippedName>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct CgroupForecast {
+    pub root: String,
+    pub engine: &'static str,
+    pub matched: usize,
+    /// How many watched cgroups one task can be in at once.
+    pub nesting: usize,
+    pub descriptors_each: usize,
+}
+
+#[derive(Debug, Serialize)]
+pub struct GroupForecast {
+    pub pmu: String,
+    pub cpus: String,
+    pub events: Vec<String>,
+    /// The share of the time that it runs for the host, and for a cgroup, if it is counted there.
+    pub coverage: Option<f64>,
+    pub cgroup_coverage: Option<f64>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct FamilyForecast {
+    pub name: String,
+    pub source: String,
+    pub scope: Scope,
+    pub series: usize,
+    /// Its operands do not fit one group, so they are counted at different times.
+    pub split: bool,
+}
+
+#[derive(Debug, Serialize)]
+pub struct SkippedName {
+    pub name: String,
+    pub scope: Scope,
+    pub pmu: Option<String>,
+    #[serde(flatten)]
+    pub why: Unavailable,
+}
+
+/// The kernel serves a rotating queue of groups up to the first that does not fit. Returns each one's share.
+fn shares(queue: &[Vec<&Counter>], prober: &mut Prober) -> Vec<f64> {
+    let mut shares = vec![0.0; queue.len()];
+    for head in 0..queue.len() {
+        let mut running: Vec<&Counter> = Vec::new();
+        for index in (head..queue.len()).chain(0..head) {
+            let is_first = running.is_empty();
+            running.extend(&queue[index]);
+            running.sort_by_key(|counter| !counter.is_slots());
+            if !is_first && !prober.fits(&running) {
+                break;
+            }
+            shares[index] += 1.0 / queue.len() as f64;
+        }
+    }
+    shares
+}
+
+/// The coverage of each group for the host, and for a cgroup that is `nesting` deep among watched ones.
+fn coverages(layout: &Layout, nesting: usize, prober: &mut Prober) -> BTreeMap<(usize, bool), f64> {
+    let mut queues = BTreeMap::<_, Vec<(usize, bool)>>::new();
+    for in_cgroup in [false].into_iter().chain(vec![true; nesting]) {
+        for (index, group) in
+            layout.groups.iter().enumerate().filter(|(_, g)| !members(layout, g, in_cgroup).is_empty())
+        {
+            queues.entry(&layout.anchor(group).pmu).or_default().push((index, in_cgroup));
+        }
+    }
+    let mut coverages = BTreeMap::new();
+    for queue in queues.values() {
+        // The host's figure is for CPUs where no watched cgroup runs.
+        for with_cgroups in [false, true] {
+            let queue: Vec<_> = queue.iter().filter(|(_, in_cgroup)| with_cgroups || !in_cgroup).collect();
+            let counters: Vec<_> = queue
+                .iter()
+                .map(|&&(index, in_cgroup)| members(layout, &layout.groups[index], in_cgroup))
+                .collect();
+            for (&key, share) in
+                queue.into_iter().zip(shares(&counters, prober)).filter(|(key, _)| key.1 == with_cgroups)
+            {
+                coverages.insert(key, (share * 1e6).round() / 1e6);
+            }
+        }
+    }
+    coverages
+}
+
+fn members<'a>(layout: &'a Layout, group: &Group, in_cgroup: bool) -> Vec<&'a Counter> {
+    let slots = layout.members(group, if in_cgroup { Audience::CGROUPS } else { Audience::HOST });
+    slots.into_iter().map(|slot| &layout.slots[slot].counter).collect()
+}
+
+impl Prepared {
+    fn descriptors(&self, in_cgroup: bool) -> usize {
+        let (setup, layout) = (&self.setup, &self.setup.layout);
+        let cpus = |group| layout.anchor(group).cpus(&setup.machine, setup.cpus.as_ref()).iter().count();
+        layout.groups.iter().map(|group| members(layout, group, in_cgroup).len() * cpus(group)).sum()
+    }
+
+    fn cgroups(&self, config: &Config) -> Option<CgroupForecast> {
+        let root = &self.setup.hierarchy.as_ref().ok()?.root;
+        let found = walk(root, "".as_ref(), &prepare::selector(config)?, |_| {});
+        let depth =
+            |path: &std::path::PathBuf| path.ancestors().filter(|above| found.contains_key(*above)).count();
+        Some(CgroupForecast {
+            root: root.display().to_string(),
+            engine: match config.cgroups.engine {
+                Engine::Auto | Engine::Native => "native",
+            },
+            matched: found.len(),
+            nesting: found.keys().map(depth).max().unwrap_or(1),
+            descriptors_each: self.descriptors(true),
+        })
+    }
+
+    /// How many series an output has.
+    fn subjects(&self, output: &Output, cgroups: usize) -> usize {
+        let (machine, asked) = (&self.setup.machine, &output.asked);
+        let own = asked.core_pmu.as_ref().and_then(|pmu| machine.pmu(pmu)?.cpus.as_ref());
+        let cpus =
+            machine.topology.cpus.iter().filter(|cpu| {
+                self.setup.allows(cpu.number) && own.is_none_or(|own| own.contains(cpu.number))
+            });
+        if asked.scope.is_host() {
+            cpus.map(|cpu| asked.scope.part(cpu)).collect::<BTreeSet<_>>().len()
+        } else {
+            cgroups
+        }
+    }
+
+    pub fn forecast(&self, config: &Config) -> Forecast {
+        let (setup, layout) = (&self.setup, &self.setup.layout);
+        let cgroups = self.cgroups(config);
+        let counted = cgroups.as_ref().map_or(0, |cgroups| cgroups.matched.min(setup.max_cgroups));
+        let held = held_by_watchdog(&setup.machine);
+        let mut prober = Prober::new(&setup.descriptors, &setup.machine, setup.cpus.as_ref(), &held);
+        let coverages = coverages(layout, cgroups.as_ref().map_or(0, |cgroups| cgroups.nesting), &mut prober);
+        let group = |(index, group): (usize, &Group)| GroupForecast {
+            pmu: Some(layout.anchor(group))
+                .filter(|c| c.is_hardware())
+                .map_or("software".into(), |c| c.pmu.to_string()),
+            cpus: layout.anchor(group).cpus(&setup.machine, setup.cpus.as_ref()).to_string(),
+            events: layout.slots[group.slots.clone()].iter().map(|slot| slot.name.clone()).collect(),
+            coverage: coverages.get(&(index, false)).copied(),
+            cgroup_coverage: coverages.get(&(index, true)).copied(),
+        };
+        let (mut families, mut thresholds, mut coverage_series) = (Vec::new(), 0, BTreeMap::new());
+        for (output, binding) in self.plan.outputs.iter().zip(&layout.bindings) {
+            let (Ok(binding), scope) = (binding, output.asked.scope) else { continue };
+            let series = self.subjects(output, counted);
+            thresholds += if binding.threshold.is_some() { series } else { 0 };
+            coverage_series
+                .entry(scope)
+                .and_modify(|most: &mut usize| *most = series.max(*most))
+                .or_insert(series);
+            let source = output
+                .asked
+                .core_pmu
+                .as_ref()
+                .map_or(output.written.clone(), |pmu| format!("{} on {pmu}", output.written));
+            families.push(FamilyForecast {
+                name: output.series.full(scope),
+                source,
+                scope,
+                series,
+                split: binding.split,
+            });
+        }
+        let skipped = self.missing().into_iter();
+        Forecast {
+            cpuid: setup.machine.identity.cpuid.clone(),
+            microarchitecture: self.catalog.microarchitecture(),
+            cpus: setup.machine.topology.cpus.iter().filter(|cpu| setup.allows(cpu.number)).count(),
+            kernel_tables: self.catalog.kernel_tables.as_ref().map(|source| {
+                source.show(self.catalog.kernel_model.as_deref().unwrap_or("".as_ref())).display().to_string()
+            }),
+            groups: layout.groups.iter().enumerate().map(group).collect(),
+            descriptors: self.descriptors(false) + counted * self.descriptors(true),
+            descriptor_budget: setup.descriptors.budget(),
+            series: families.iter().map(|family| family.series).sum::<usize>()
+                + thresholds
+                + coverage_series.values().sum::<usize>(),
+            families,
+            skipped: skipped
+                .map(|s| SkippedName {
+                    name: s.asked.name,
+                    scope: s.asked.scope,
+                    pmu: s.asked.core_pmu,
+                    why: s.why,
+                })
+                .collect(),
+            cgroups,
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! The whole way from a config to snapshots. `serve` and `stat` both run one of these.
+
+pub mod forecast;
+pub mod prepare;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use self::prepare::{Environment, Error, Prepared};
+use crate::{
+    cgroup::watch::{Change, Watch, Watcher},
+    collect::{Collector, probe::Held},
+    config::Config,
+    plan::Plan,
+    snapshot::{Snapshot, health::Health},
+};
+
+/// Called from another thread when there is news for [`Pipeline::take_news`].
+pub type Wake = Arc<dyn Fn() + Send + Sync>;
+
+pub struct Pipeline {
+    environment: Environment,
+    pub config: Config,
+    pub plan: Plan,
+    pub collector: Collector,
+    pub health: Health,
+    held: Held,
+    watch: Option<Watch>,
+    wake: Wake,
+}
+
+impl Pipeline {
+    /// Opens the counters. The tables are not kept.
+    pub fn start(
+        environment: Environment,
+        config: Config,
+        prepared: Prepared,
+        wake: Wake,
+        now: Duration,
+    ) -> Self {
+        let Prepared { plan, setup, catalog, probes } = prepared;
+        let health = Health { microarchitecture: catalog.microarchitecture(), ..Health::default() };
+        drop(catalog);
+        let collector = Collector::new(setup, now);
+        drop(probes);
+        let mut pipeline =
+            Self { environment, config, plan, collector, health, held: Held::new(), watch: None, wake };
+        pipeline.watch_cgroups(now);
+        pipeline
+    }
+
+    /// Changes to another config. If that fails, the old one goes on untouched.
+    pub fn reload(&mut self, config: Config, strict: bool, now: Duration) -> Result<(), Error> {
+        let prepared = self.environment.prepare(&config, &self.held, Some(&self.collector.setup.layout))?;
+        if strict {
+            prepared.insist()?;
+        }
+        self.config = config;
+        self.plan = prepared.plan;
+        self.collector.adopt(prepared.setup, now);
+        self.watch_cgroups(now);
+        Ok(())
+    }
+
+    /// Walks the tree, then leaves a thread watching it.
+    fn watch_cgroups(&mut self, now: Duration) {
+        self.take_news(now);
+        self.watch = None;
+        let hierarchy = self.collector.setup.hierarchy.as_ref().ok();
+        let mut watcher = hierarchy.zip(prepare::selector(&self.config)).map(|(hierarchy, selector)| {
+            if hierarchy.shows_only_our_own_cgroup() {
+                tracing::warn!(
+                    "{} shows only the exporter's own cgroup; mount the host's cgroup tree, and set cgroups.root to it",
+                    hierarchy.root.display()
+                );
+            }
+            Watcher::new(hierarchy.root.clone(), selector)
+        });
+        let found = watcher.as_mut().map(Watcher::look).unwrap_or_default();
+        self.collector.apply(self.collector.cgroups.changes_toward(&found), now);
+        let wake = self.wake.clone();
+        let spawned = watcher.map(|watcher| watcher.spawn(move || wake())).transpose();
+        self.watch = spawned
+            .inspect_err(|cause| tracing::error!("new cgroups will not be noticed: {cause}"))
+            .ok()
+            .flatten();
+    }
+
+    /// Starts and stops counting the cgroups that came and went.
+    pub fn take_news(&mut self, now: Duration) {
+        let changes: Vec<Change> =
+            self.watch.iter().flat_map(|watch| watch.changes.try_iter()).flatten().collect();
+        if !changes.is_empty() {
+            self.collector.apply(changes, now);
+        }
+    }
+
+    pub fn read(&mut self, now: Duration) {
+        let started = Instant::now();
+        self.take_news(now);
+        self.collector.read(now);
+        self.health.collections += 1;
+        self.health.collection_time += started.elapsed();
+    }
+
+    /// The series as of the last reading.
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot::new(&self.plan, &self.collector, &self.health)
+    }
+}

@@ -1,0 +1,139 @@
+//! From a config to a plan that the kernel has agreed to. Nothing counts yet.
+
+use std::{collections::BTreeSet, path::PathBuf};
+
+use crate::{
+    catalog::{self, Catalog},
+    cgroup::{hierarchy::Hierarchy, select::Selector},
+    collect::{
+        Setup,
+        probe::{Held, Prober},
+    },
+    config::{Config, document},
+    kernel::descriptors::{Descriptor, Descriptors},
+    machine::{Machine, files::Roots},
+    plan::{
+        self, Operand, Options, Plan, Skipped,
+        layout::{Layout, Verdicts},
+        resolve::Clock,
+    },
+    snapshot::missing,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Config(#[from] document::Error),
+    #[error(transparent)]
+    Tables(#[from] catalog::Error),
+    #[error("sysfs lists no online CPU under {0}; mount /sys, or unset SYSFS_PATH")]
+    NoCpus(PathBuf),
+    #[error("--strict, and not everything can be counted:\n{0}")]
+    Strict(String),
+}
+
+/// What the command line and the process add to a config.
+#[derive(Clone)]
+pub struct Environment {
+    pub roots: Roots,
+    pub descriptors: Descriptors,
+    /// Beats the config's `tables`.
+    pub tables: Option<PathBuf>,
+    pub options: Options,
+}
+
+pub struct Prepared {
+    pub plan: Plan,
+    pub setup: Setup,
+    pub catalog: Catalog,
+    /// To be dropped once the real counters are open.
+    pub probes: Vec<Descriptor>,
+}
+
+/// The counters that are known to be taken before anything has run.
+pub fn held_by_watchdog(machine: &Machine) -> Held {
+    machine.core_pmus().filter(|_| machine.nmi_watchdog).map(|pmu| (pmu.name.clone(), 1)).collect()
+}
+
+/// The cgroups that a config counts; `None` if it has no scope made of cgroups.
+pub fn selector(config: &Config) -> Option<Selector> {
+    let selector =
+        Selector { include: config.cgroups.include.clone(), exclude: config.cgroups.exclude.clone() };
+    config.selection.scopes().iter().any(|scope| !scope.is_host()).then_some(selector)
+}
+
+fn uses_file_clocks(plan: &Plan, on_host: bool) -> bool {
+    let outputs = plan.outputs.iter().filter(|output| output.asked.scope.is_host() == on_host);
+    let mut operands = outputs
+        .flat_map(|output| [&output.value].into_iter().chain(&output.threshold))
+        .flat_map(|f| &f.operands);
+    operands.any(|operand| matches!(operand, Operand::Clock(clock, _) if *clock != Clock::Duration))
+}
+
+impl Environment {
+    /// `held` adds to what the watchdog is known to hold. Groups of `previous` are kept where they still serve.
+    pub fn prepare(
+        &self,
+        config: &Config,
+        held: &Held,
+        previous: Option<&Layout>,
+    ) -> Result<Prepared, Error> {
+        let machine = Machine::read(&self.roots);
+        if machine.topology.cpus.is_empty() {
+            return Err(Error::NoCpus(self.roots.sys.clone()));
+        }
+        let catalog = Catalog::load(&machine, self.tables.as_deref().or(config.tables.as_deref()))?;
+        let options = Options { cpus: config.cpus.clone(), ..self.options.clone() };
+        let plan = plan::compile(&config.selection, &options, &machine, &catalog)
+            .map_err(|p| config.document.explain(p))?;
+
+        let held = held_by_watchdog(&machine).into_iter().chain(held.clone()).collect();
+        let mut prober = Prober::new(&self.descriptors, &machine, config.cpus.as_ref(), &held);
+        let refusals = prober.refusals(&plan);
+        let layout = Layout::new(
+            &plan,
+            &options,
+            Verdicts { refusals: &refusals, fits: &mut |group| prober.fits(group) },
+            previous,
+        );
+        let probes = std::mem::take(&mut prober.tracepoints);
+        drop(prober);
+
+        let setup = Setup {
+            descriptors: self.descriptors.clone(),
+            roots: self.roots.clone(),
+            machine,
+            layout,
+            cpus: config.cpus.clone(),
+            window: config.window,
+            hierarchy: Hierarchy::find(&self.roots, config.cgroups.root.as_deref()),
+            max_cgroups: config.cgroups.max,
+            reads_clocks: uses_file_clocks(&plan, true),
+            reads_cgroup_clocks: uses_file_clocks(&plan, false),
+        };
+        Ok(Prepared { plan, setup, catalog, probes })
+    }
+}
+
+impl Prepared {
+    pub fn missing(&self) -> Vec<Skipped> {
+        missing::foreseen(&self.plan, &self.setup.layout, self.setup.hierarchy.as_ref().err())
+    }
+
+    /// Fails if a name is skipped. One that only makes no sense at some scope or on some core is not.
+    pub fn insist(&self) -> Result<(), Error> {
+        use plan::skipped::Reason::WrongScope;
+        let bound =
+            self.plan.outputs.iter().zip(&self.setup.layout.bindings).filter(|(_, binding)| binding.is_ok());
+        let served: BTreeSet<_> = bound.map(|(output, _)| &output.asked.name).collect();
+        let mut missing = self.missing();
+        missing.retain(|Skipped { asked, why }| {
+            !(served.contains(&asked.name) && (why.reason == WrongScope || asked.core_pmu.is_some()))
+        });
+        let line = |(why, names): (&plan::skipped::Unavailable, Vec<String>)| {
+            format!("  {}: {}", names.join(", "), why.detail)
+        };
+        let lines: Vec<_> = missing::by_cause(&missing).into_iter().map(line).collect();
+        if lines.is_empty() { Ok(()) } else { Err(Error::Strict(lines.join("\n"))) }
+    }
+}

@@ -1,0 +1,5 @@
+//! Situations that have broken other tools, each with the right result.
+
+mod cgroups;
+mod limits;
+mod numbers;

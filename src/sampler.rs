@@ -1,0 +1,156 @@
+//! The one thread that owns the counters, and its clock.
+
+use std::{
+    collections::HashSet,
+    io,
+    sync::{
+        Arc, Weak,
+        mpsc::{self, RecvTimeoutError},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use tokio::sync::oneshot;
+
+use crate::{
+    config::Config,
+    pipeline::{Pipeline, Wake},
+    plan::skipped::Reason,
+    snapshot::{Snapshot, missing},
+};
+
+/// Requests closer together than this share one reading.
+const SHARING: Duration = Duration::from_millis(250);
+
+enum Message {
+    Snapshot(oneshot::Sender<Arc<Snapshot>>),
+    News,
+    /// The flag is `--strict`.
+    Reload(Box<Config>, bool),
+}
+
+/// How other threads reach the sampler.
+#[derive(Clone)]
+pub struct Handle {
+    sender: mpsc::Sender<Message>,
+    alive: Weak<()>,
+}
+
+/// The channel and the clock, which exist before the pipeline does.
+pub struct Launch {
+    sender: mpsc::Sender<Message>,
+    receiver: mpsc::Receiver<Message>,
+    epoch: Instant,
+}
+
+struct Sampler {
+    pipeline: Pipeline,
+    epoch: Instant,
+    shared: Option<(Duration, Arc<Snapshot>)>,
+    next_checkpoint: Duration,
+    logged: HashSet<(String, Reason)>,
+}
+
+impl Handle {
+    /// A fresh snapshot; `None` if the sampler is gone.
+    pub async fn snapshot(&self) -> Option<Arc<Snapshot>> {
+        let (reply, answer) = oneshot::channel();
+        self.sender.send(Message::Snapshot(reply)).ok()?;
+        answer.await.ok()
+    }
+
+    pub fn reload(&self, config: Config, strict: bool) {
+        let _ = self.sender.send(Message::Reload(Box::new(config), strict));
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.alive.strong_count() > 0
+    }
+}
+
+impl Launch {
+    pub fn new() -> Self {
+        let (sender, receiver) = mpsc::channel();
+        Self { sender, receiver, epoch: Instant::now() }
+    }
+
+    pub fn now(&self) -> Duration {
+        self.epoch.elapsed()
+    }
+
+    pub fn wake(&self) -> Wake {
+        let sender = self.sender.clone();
+        Arc::new(move || _ = sender.send(Message::News))
+    }
+
+    /// The thread runs until the process ends.
+    pub fn spawn(self, pipeline: Pipeline) -> io::Result<Handle> {
+        let alive = Arc::new(());
+        let handle = Handle { sender: self.sender, alive: Arc::downgrade(&alive) };
+        let next_checkpoint = pipeline.collector.read_at + pipeline.config.window / 2;
+        let mut sampler =
+            Sampler { pipeline, epoch: self.epoch, shared: None, next_checkpoint, logged: HashSet::new() };
+        sampler.pipeline.read(sampler.now());
+        sampler.log_missing(&sampler.pipeline.snapshot());
+        thread::Builder::new().name("sampler".into()).spawn(move || {
+            let _alive = alive;
+            sampler.run(&self.receiver);
+        })?;
+        Ok(handle)
+    }
+}
+
+impl Sampler {
+    fn now(&self) -> Duration {
+        self.epoch.elapsed()
+    }
+
+    fn run(&mut self, messages: &mpsc::Receiver<Message>) {
+        loop {
+            match messages.recv_timeout(self.next_checkpoint.saturating_sub(self.now())) {
+                Ok(Message::Snapshot(reply)) => _ = reply.send(self.snapshot()),
+                Ok(Message::News) => self.pipeline.take_news(self.now()),
+                Ok(Message::Reload(config, strict)) => {
+                    match self.pipeline.reload(*config, strict, self.now()) {
+                        Ok(()) => tracing::info!("reloaded the config"),
+                        Err(error) => tracing::error!("keeping the old config: {error}"),
+                    }
+                }
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+            // Only the timer moves the window, so that readers do not affect each other.
+            if self.now() >= self.next_checkpoint {
+                self.pipeline.read(self.now());
+                self.pipeline.collector.checkpoint();
+                self.next_checkpoint = self.pipeline.collector.read_at + self.pipeline.config.window / 2;
+            }
+        }
+    }
+
+    fn snapshot(&mut self) -> Arc<Snapshot> {
+        let now = self.now();
+        if let Some((_, snapshot)) = self.shared.as_ref().filter(|(taken, _)| now - *taken < SHARING) {
+            return snapshot.clone();
+        }
+        self.shared = None;
+        self.pipeline.read(now);
+        let snapshot = Arc::new(self.pipeline.snapshot());
+        self.log_missing(&snapshot);
+        self.shared = Some((now, snapshot.clone()));
+        snapshot
+    }
+
+    fn log_missing(&mut self, snapshot: &Snapshot) {
+        let news: Vec<_> = snapshot
+            .missing
+            .iter()
+            .filter(|m| !self.logged.contains(&(m.asked.name.clone(), m.why.reason)))
+            .collect();
+        self.logged.extend(news.iter().map(|m| (m.asked.name.clone(), m.why.reason)));
+        for (why, names) in missing::by_cause(news) {
+            tracing::warn!(reason = why.reason.label(), "not counting {}: {}", names.join(", "), why.detail);
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! The exporter's series about itself and the machine.
+
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+
+use super::family::{Family, Kind};
+use crate::{
+    collect::Collector,
+    machine::files,
+    plan::{Skipped, naming::BaseUnit},
+};
+
+/// What only the pipeline knows.
+#[derive(Debug, Clone, Default)]
+pub struct Health {
+    pub microarchitecture: String,
+    pub collections: u64,
+    pub collection_time: Duration,
+}
+
+pub fn gauge(name: &str, unit: Option<BaseUnit>, help: &str) -> Family {
+    Family::new("exporter", name, unit, Kind::Gauge, help)
+}
+
+pub fn counter(name: &str, unit: Option<BaseUnit>, help: &str) -> Family {
+    Family::new("exporter", name, unit, Kind::Counter, help)
+}
+
+fn info<const N: usize>(
+    subject: &'static str,
+    name: &str,
+    help: &str,
+    labels: [(&'static str, &str); N],
+) -> Family {
+    Family::new(subject, name, None, Kind::Info, help)
+        .with(labels.map(|(key, value)| (key, value.to_owned())), 1.0)
+}
+
+pub fn unavailable(missing: &[Skipped]) -> Family {
+    let help = "1 for an event or metric that is configured but not served. The log gives the fix.";
+    missing.iter().fold(gauge("unavailable", None, help), |family, Skipped { asked, why }| {
+        let labels =
+            [("name", asked.name.as_str()), ("scope", asked.scope.name()), ("reason", why.reason.label())];
+        let labels = labels.into_iter().chain(asked.core_pmu.as_deref().map(|pmu| ("pmu", pmu)));
+        family.with(labels.map(|(key, value)| (key, value.to_owned())).collect::<Vec<_>>(), 1.0)
+    })
+}
+
+pub fn families(collector: &Collector, health: &Health) -> Vec<Family> {
+    let (setup, cgroups) = (&collector.setup, &collector.cgroups);
+    let identity = &setup.machine.identity;
+    let cpu_time = clock_gettime(ClockId::ProcessCPUTime);
+    let resident_pages = files::text(setup.roots.proc.join("self/statm"))
+        .and_then(|text| text.split(' ').nth(1)?.parse::<f64>().ok());
+    let machine = [
+        ("vendor", identity.vendor.as_str()),
+        ("cpu_model", &identity.model),
+        ("cpuid", &identity.cpuid),
+        ("microarchitecture", &health.microarchitecture),
+        ("hypervisor", &identity.hypervisor),
+    ];
+    let seconds = Some(BaseUnit::Seconds);
+    let mut families = vec![
+        info("machine", "", "The processor, and what it runs under.", machine),
+        info("exporter", "build", "The exporter's version.", [("version", env!("CARGO_PKG_VERSION"))]),
+        info("exporter", "engine", "How cgroups are counted.", [("engine", "native")]),
+        gauge("descriptors", None, "Open counter descriptors.").with([], setup.descriptors.in_use() as f64),
+        gauge("descriptor_budget", None, "The most descriptors that counters may take.")
+            .with([], setup.descriptors.budget() as f64),
+        gauge("cgroups_watched", None, "Cgroups being counted.").with([], cgroups.counted.len() as f64),
+        gauge("cgroups_dropped", None, "Cgroups that are wanted but over a limit.")
+            .with([], cgroups.dropped.len() as f64),
+        counter("read_errors", None, "Reads of a counter group that failed.")
+            .with([], collector.read_errors as f64),
+        counter("collections", None, "Times that all counters were read.")
+            .with([], health.collections as f64),
+        counter("collection", seconds, "Time spent reading counters.")
+            .with([], health.collection_time.as_secs_f64()),
+        counter("cpu", seconds, "The exporter's own CPU time.")
+            .with([], cpu_time.tv_sec as f64 + cpu_time.tv_nsec as f64 / 1e9),
+    ];
+    families.extend(resident_pages.map(|pages| {
+        let bytes = pages * rustix::param::page_size() as f64;
+        gauge("resident_memory", Some(BaseUnit::Bytes), "The exporter's own resident memory.").with([], bytes)
+    }));
+    families
+}

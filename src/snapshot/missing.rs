@@ -1,0 +1,87 @@
+//! What was asked for and is not served, and why.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rustix::io::Errno;
+
+use super::derive::Absence;
+use crate::{
+    collect::{Setup, row::Fault},
+    config::value::Scope,
+    kernel::errno::diagnose,
+    plan::{
+        Asked, Plan, Skipped,
+        layout::Layout,
+        skipped::{Reason, Unavailable},
+    },
+};
+
+/// What is known to be missing before anything is counted.
+pub fn foreseen(plan: &Plan, layout: &Layout, no_cgroups: Option<&String>) -> Vec<Skipped> {
+    let refused = plan.outputs.iter().zip(&layout.bindings).filter_map(|(output, binding)| {
+        let lacks_cgroups = no_cgroups.filter(|_| !output.asked.scope.is_host());
+        let why =
+            binding.as_ref().err().cloned().or(lacks_cgroups.map(|why| Reason::NoCgroups.because(why)))?;
+        Some(Skipped { asked: output.asked.clone(), why })
+    });
+    plan.skipped.iter().cloned().chain(refused).collect()
+}
+
+/// Why an output that was planned has no value for any subject; `None` if that is no fault.
+pub fn explain(absence: Absence, scope: Scope, setup: &Setup) -> Option<Unavailable> {
+    Some(match absence {
+        Absence::Undefined => return None,
+        Absence::NotRunning => Reason::NotRunning
+            .because("it is enabled but never gets a counter; stop what holds the PMU, such as the NMI watchdog or a profiler"),
+        Absence::NoClock => Reason::ReadFailed
+            .because("the kernel's CPU times cannot be read; make /proc/stat and the cgroup's cpu.stat readable"),
+        Absence::Fault(Fault::Evicted) => {
+            Reason::Busy.because("the pinned event found no free counter; remove `:D`, or stop what holds the PMU")
+        }
+        Absence::Fault(Fault::Read(errno)) => Reason::ReadFailed.because(format!("reading it failed: {errno}; it is retried")),
+        // The same event opened for a CPU, so the fault is the cgroup's.
+        Absence::Fault(Fault::Open(errno @ (Errno::NOENT | Errno::BADF))) if !scope.is_host() => Reason::NoCgroups.because(format!(
+            "the kernel counts in no cgroup under this root ({errno}); point cgroups.root into the hierarchy that owns \
+             perf_event, and on a fresh cgroup2 mount enable a controller"
+        )),
+        Absence::Fault(Fault::Open(errno)) => diagnose(errno, &setup.machine.privileges),
+    })
+}
+
+/// Adds each metric group and glob of which nothing at all is served, since that is the name the user knows.
+pub fn with_groups(mut missing: Vec<Skipped>, plan: &Plan) -> Vec<Skipped> {
+    let key = |asked: &Asked| (asked.name.clone(), asked.scope, asked.core_pmu.clone());
+    let absent: BTreeSet<_> =
+        missing.iter().filter(|m| m.why.reason != Reason::NameClash).map(|m| key(&m.asked)).collect();
+    let served =
+        plan.outputs.iter().map(|output| &output.asked).filter(|asked| !absent.contains(&key(asked)));
+    let served: BTreeSet<_> = served.map(|asked| (asked.via.as_ref(), asked.scope)).collect();
+    let mut groups = BTreeMap::new();
+    for Skipped { asked, why } in
+        missing.iter().filter(|m| !served.contains(&(m.asked.via.as_ref(), m.asked.scope)))
+    {
+        let Some(name) = asked.via.clone() else { continue };
+        let asked = Asked { name, via: None, core_pmu: None, ..asked.clone() };
+        groups.entry(key(&asked)).or_insert(Skipped { asked, why: why.clone() });
+    }
+    missing.extend(groups.into_values());
+    let mut seen = BTreeSet::new();
+    missing.retain(|skipped| seen.insert((key(&skipped.asked), skipped.why.reason)));
+    missing
+}
+
+/// The names that share each cause, so that a cause is told once.
+pub fn by_cause<'a>(
+    missing: impl IntoIterator<Item = &'a Skipped>,
+) -> BTreeMap<&'a Unavailable, Vec<String>> {
+    let mut causes = BTreeMap::<_, Vec<String>>::new();
+    for Skipped { asked, why } in missing {
+        let name =
+            asked.core_pmu.as_ref().map_or(asked.name.clone(), |pmu| format!("{} on {pmu}", asked.name));
+        let names = causes.entry(why).or_default();
+        if !names.contains(&name) {
+            names.push(name);
+        }
+    }
+    causes
+}
