@@ -1,0 +1,10 @@
+//! The real binary on the real kernel.
+
+#![allow(clippy::unwrap_used, clippy::panic, reason = "a test fails by panicking")]
+
+mod check;
+#[path = "../common/mod.rs"]
+mod common;
+mod counting;
+mod http;
+mod privileges;
