@@ -26,3 +26,11 @@ need_prometheus() {
   PATH=$RIG_WORK/prom/usr/bin:$PATH
   prometheus --version | sed -n 1p
 }
+
+need_kernel_tables() {
+  local version
+  for version in 7.3 6.12; do
+    mkdir -p "$RIG_WORK/linux-$version"
+    tar -xf "$PMU_EXPORTER_RIGS/tables/linux-$version".*.tar.xz -C "$RIG_WORK/linux-$version" --strip-components=1
+  done
+}

@@ -1,9 +1,13 @@
 //! The events and metrics that the tables define for one machine.
 
 pub mod definition;
+pub mod import;
+pub mod installed;
 pub mod mapfile;
 pub mod source;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},

@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 
+use super::stat::args::StatArgs;
+
 /// perf stat -M, always on: CPU performance counters and derived metrics for Prometheus
 #[derive(Debug, Parser)]
 #[command(name = "pmu-exporter", version, max_term_width = 110)]
@@ -55,6 +57,21 @@ pub enum Command {
     Serve,
     /// Compile a config and print the plan: groups, coverage, descriptors, series, and what is skipped
     Check(Json),
+    /// Count once in the terminal, with perf stat's flags
+    Stat(Box<StatArgs>),
+    /// Manage the kernel's event tables
+    #[command(subcommand)]
+    Tables(Tables),
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Tables {
+    /// Install the tables where they are found unasked, or into --tables
+    Import {
+        /// A kernel source tree, or its .tar.xz or .tar.gz
+        #[arg(value_hint = ValueHint::AnyPath)]
+        source: PathBuf,
+    },
 }
 
 #[derive(Debug, Args)]

@@ -2,6 +2,8 @@
 
 mod args;
 mod check;
+mod stat;
+mod tables;
 
 use std::{
     env,
@@ -12,10 +14,10 @@ use std::{
 use clap::Parser;
 use tracing::Level;
 
-use self::args::{Cli, Command, Global, LogFormat, LogLevel};
+use self::args::{Cli, Command, Global, LogFormat, LogLevel, Tables};
 use crate::{
-    daemon::Daemon, kernel::descriptors::Descriptors, machine::files::Roots, pipeline::prepare::Environment,
-    plan::Options,
+    catalog::installed, daemon::Daemon, kernel::descriptors::Descriptors, machine::files::Roots,
+    pipeline::prepare::Environment, plan::Options,
 };
 
 type Failure = Box<dyn std::error::Error>;
@@ -52,6 +54,8 @@ fn run(command: Command, global: Global) -> Result<ExitCode, Failure> {
             .run()?;
         }
         Command::Check(output) => check::run(&global, output.json)?,
+        Command::Stat(args) => return stat::run(&global, &args),
+        Command::Tables(Tables::Import { source }) => tables::import(&global, &source)?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -64,6 +68,7 @@ impl Global {
             roots: Roots::from_environment(),
             descriptors: Descriptors::of_this_process(),
             tables: self.tables.clone().or_else(from_variable),
+            installed_tables: installed::find(),
             options: Options::default(),
         }
     }

@@ -6,13 +6,13 @@ use serde::de::{self, DeserializeSeed, IgnoredAny};
 
 use crate::diagnostic::Mistake;
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, PartialOrd)]
 enum Step {
     Key(String),
     Index(usize),
 }
 
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, PartialOrd)]
 pub struct Place {
     steps: Vec<Step>,
     /// Whether the last key itself is meant, not its value.

@@ -3,4 +3,6 @@
 pub mod descriptors;
 pub mod errno;
 #[allow(unsafe_code)]
+pub mod memory;
+#[allow(unsafe_code)]
 pub mod perf;

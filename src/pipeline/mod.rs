@@ -15,6 +15,7 @@ use crate::{
     cgroup::watch::{Change, Watch, Watcher},
     collect::{Collector, probe::Held},
     config::Config,
+    kernel::memory,
     plan::Plan,
     snapshot::{Snapshot, health::Health},
 };
@@ -50,6 +51,7 @@ impl Pipeline {
         let mut pipeline =
             Self { environment, config, plan, collector, health, held: Held::new(), watch: None, wake };
         pipeline.watch_cgroups(now);
+        memory::release();
         pipeline
     }
 
@@ -63,6 +65,8 @@ impl Pipeline {
         self.plan = prepared.plan;
         self.collector.adopt(prepared.setup, now);
         self.watch_cgroups(now);
+        drop(prepared.catalog);
+        memory::release();
         Ok(())
     }
 

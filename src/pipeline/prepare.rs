@@ -1,6 +1,9 @@
 //! From a config to a plan that the kernel has agreed to. Nothing counts yet.
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use crate::{
     catalog::{self, Catalog},
@@ -39,6 +42,8 @@ pub struct Environment {
     pub descriptors: Descriptors,
     /// Beats the config's `tables`.
     pub tables: Option<PathBuf>,
+    /// Yields to the config's `tables`.
+    pub installed_tables: Option<PathBuf>,
     pub options: Options,
 }
 
@@ -71,6 +76,10 @@ fn uses_file_clocks(plan: &Plan, on_host: bool) -> bool {
 }
 
 impl Environment {
+    pub fn tables_for<'a>(&'a self, configured: Option<&'a Path>) -> Option<&'a Path> {
+        self.tables.as_deref().or(configured).or(self.installed_tables.as_deref())
+    }
+
     /// `held` adds to what the watchdog is known to hold. Groups of `previous` are kept where they still serve.
     pub fn prepare(
         &self,
@@ -82,7 +91,7 @@ impl Environment {
         if machine.topology.cpus.is_empty() {
             return Err(Error::NoCpus(self.roots.sys.clone()));
         }
-        let catalog = Catalog::load(&machine, self.tables.as_deref().or(config.tables.as_deref()))?;
+        let catalog = Catalog::load(&machine, self.tables_for(config.tables.as_deref()))?;
         let options = Options { cpus: config.cpus.clone(), ..self.options.clone() };
         let plan = plan::compile(&config.selection, &options, &machine, &catalog)
             .map_err(|p| config.document.explain(p))?;

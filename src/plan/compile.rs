@@ -57,6 +57,18 @@ fn asked<T>(request: &Request<T>, name: &str, scope: Scope, is_metric: bool) -> 
     Asked { name, via: None, scope, core_pmu: None, is_metric, place: request.place.clone() }
 }
 
+/// `{a,b}:D` pins one counter. Where `a` is on several PMUs, perf's leader is on the first by name.
+fn pin_leader(events: &mut [Event], modifiers: &Modifiers) {
+    let counters = events.iter_mut().flat_map(|event| match &mut event.source {
+        Source::Counters(counters) => &mut counters[..],
+        _ => &mut [],
+    });
+    if let Some(leader) = counters.min_by(|a, b| a.pmu.cmp(&b.pmu)) {
+        leader.attr.pinned |= modifiers.has('D');
+        leader.attr.exclusive |= modifiers.has('e');
+    }
+}
+
 impl<'a> Compiler<'a> {
     fn add(&mut self, asked: Asked, output: Result<Output, Unavailable>) {
         match output.and_then(|output| self.check_scope(&output.value, asked.scope).map(|()| output)) {
@@ -68,8 +80,7 @@ impl<'a> Compiler<'a> {
     fn add_events(&mut self, request: &Request<Item>, index: usize) -> Result<(), Problem> {
         let group = request.what.group.clone();
         let company = group.as_ref().map_or(Company::Any, |_| Company::Braces(index));
-        let mut led = BTreeSet::new();
-        for member in &request.what.members {
+        for (position, member) in request.what.members.iter().enumerate() {
             let outer = group.clone().unwrap_or_default();
             let events = self.context.encoder.resolve(member, &outer.without("De"));
             let mut events = match events {
@@ -85,14 +96,10 @@ impl<'a> Compiler<'a> {
             if request.name.is_some() && names.len() > 1 {
                 return Err(name_needs_one(&request.place, names.len()));
             }
-            for event in &mut events {
-                // `{a,b}:D` pins the leader of each PMU's part of the group.
-                if let Source::Counters(counters) = &mut event.source {
-                    for counter in counters.iter_mut().filter(|counter| led.insert(counter.pmu.clone())) {
-                        counter.attr.pinned |= outer.has('D');
-                        counter.attr.exclusive |= outer.has('e');
-                    }
-                }
+            if position == 0 {
+                pin_leader(&mut events, &outer);
+            }
+            for event in &events {
                 for &scope in &request.scopes {
                     let via = (names.len() > 1).then(|| member.text.clone());
                     let asked = Asked {
@@ -111,16 +118,15 @@ impl<'a> Compiler<'a> {
     fn event_output(&mut self, event: &Event, outer: &Modifiers, asked: Asked, company: Company) -> Output {
         let constant = |value: f64| Formula {
             program: Program(vec![Step::Constant(value.to_bits())]),
-            operands: Vec::new(),
+            ..Formula::default()
         };
-        let only = |operand| Formula { program: Program(vec![Step::Input(0)]), operands: vec![operand] };
         let (value, is_counter) = match &event.source {
             Source::Counters(counters) => {
                 let ids = counters
                     .iter()
                     .map(|counter| self.context.intern(&event.label, counter.clone()))
                     .collect();
-                (only(Operand::Count(ids)), !counters.iter().any(|counter| counter.snapshot))
+                (Formula::of(Operand::Count(ids)), !counters.iter().any(|counter| counter.snapshot))
             }
             Source::Clock(clock) => {
                 let view = View {
@@ -129,7 +135,7 @@ impl<'a> Compiler<'a> {
                     modifiers: Modifiers::default(),
                     parameter: 0,
                 };
-                (only(self.context.clock(*clock, &view)), true)
+                (Formula::of(self.context.clock(*clock, &view)), true)
             }
             Source::Literal(literal) => (constant(self.context.literal(*literal, asked.scope)), false),
             Source::Latency(mean) => (constant(*mean), false),

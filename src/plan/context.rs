@@ -68,12 +68,7 @@ impl<'a> Context<'a> {
             return id;
         }
         if counter.needs_slots {
-            let slots = if self.encoder.machine.is_hybrid() {
-                format!("{}/slots/", counter.pmu)
-            } else {
-                "slots".into()
-            };
-            self.intern(&slots, counter.slots());
+            self.intern(&counter.slots_name(self.encoder.machine.is_hybrid()), counter.slots());
         }
         let id = self.counters.len();
         self.equivalent.entry(self.encoder.canonical(&counter)).or_insert(id);

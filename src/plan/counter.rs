@@ -116,6 +116,11 @@ impl Counter {
         Self { attr: Attr { config: [SLOTS, 0, 0, 0, 0], ..self.attr }, needs_slots: false, ..self.clone() }
     }
 
+    /// perf's name for that leader.
+    pub fn slots_name(&self, hybrid: bool) -> String {
+        if hybrid { format!("{}/slots/", self.pmu) } else { "slots".into() }
+    }
+
     /// The online CPUs where it is opened, within those that the user allows.
     pub fn cpus(&self, machine: &Machine, allowed: Option<&CpuSet>) -> CpuSet {
         let listed = machine.pmu(&self.pmu).and_then(|pmu| pmu.cpus.as_ref());

@@ -13,7 +13,10 @@ use super::{
 use crate::{
     catalog::{definition::MetricDefinition, mapfile},
     diagnostic::clip,
-    syntax::expr::{Expr, Name, Operator, Question},
+    syntax::{
+        expr::{Expr, Name, Operator, Question},
+        unit::ScaleUnit,
+    },
 };
 
 /// Each metric is lowered once however often it is referred to, so programs grow linearly.
@@ -27,6 +30,7 @@ pub struct Lowering<'a, 'c> {
     steps: Vec<Step>,
     known_steps: HashMap<Step, Register>,
     operands: Vec<Operand>,
+    events: Vec<(String, ScaleUnit)>,
     lowered: HashMap<*const MetricDefinition, Register>,
     /// The metrics being lowered, outermost first.
     trail: Vec<&'a MetricDefinition>,
@@ -48,6 +52,7 @@ impl<'a, 'c> Lowering<'a, 'c> {
             steps: Vec::new(),
             known_steps: HashMap::new(),
             operands: Vec::new(),
+            events: Vec::new(),
             lowered: HashMap::new(),
             trail: Vec::new(),
             depth: 0,
@@ -73,7 +78,11 @@ impl<'a, 'c> Lowering<'a, 'c> {
         if result as usize + 1 != steps.len() {
             steps.push(steps[result as usize]);
         }
-        Formula { program: Program(steps), operands: std::mem::take(&mut self.operands) }
+        Formula {
+            program: Program(steps),
+            operands: std::mem::take(&mut self.operands),
+            events: std::mem::take(&mut self.events),
+        }
     }
 
     fn emit(&mut self, step: Step) -> Register {
@@ -94,9 +103,10 @@ impl<'a, 'c> Lowering<'a, 'c> {
         }
     }
 
-    fn input(&mut self, operand: Operand) -> Register {
+    fn input(&mut self, operand: Operand, event: &Event) -> Register {
         let index = self.operands.iter().position(|known| *known == operand).unwrap_or_else(|| {
             self.operands.push(operand);
+            self.events.push((event.label.clone(), event.scale_unit.clone()));
             self.operands.len() - 1
         });
         self.emit(Step::Input(index as u32))
@@ -194,12 +204,12 @@ impl<'a, 'c> Lowering<'a, 'c> {
             Source::Literal(literal) => self.constant(self.context.literal(literal, self.view.scope)),
             Source::Clock(clock) => {
                 let operand = self.context.clock(clock, self.view);
-                let (nanoseconds, per_second) = (self.input(operand), self.constant(1e9));
+                let (nanoseconds, per_second) = (self.input(operand, &events[0]), self.constant(1e9));
                 self.binary(Operator::Divide, nanoseconds, per_second)
             }
             Source::Counters(_) => {
                 let counters = self.context.share(&events[0].label, counters_of(&events));
-                self.input(Operand::Count(counters))
+                self.input(Operand::Count(counters), &events[0])
             }
         })
     }
@@ -215,7 +225,7 @@ impl<'a, 'c> Lowering<'a, 'c> {
             Question::AggregatedReadings => {
                 let events = self.events(name)?;
                 let counters = self.context.share(&events[0].label, counters_of(&events));
-                return Ok(self.input(Operand::Readings(counters)));
+                return Ok(self.input(Operand::Readings(counters), &events[0]));
             }
         };
         Ok(self.constant(answer))

@@ -5,6 +5,8 @@ mod compile;
 mod context;
 pub mod counter;
 pub mod encode;
+#[cfg(test)]
+mod kernel_tables;
 pub mod layout;
 mod lower;
 pub mod naming;
@@ -20,7 +22,7 @@ pub use self::compile::compile;
 use self::{
     counter::{Counter, Only},
     naming::SeriesName,
-    program::Program,
+    program::{Program, Step},
     resolve::Clock,
     skipped::Unavailable,
 };
@@ -69,9 +71,15 @@ pub struct Formula {
     pub program: Program,
     /// The program's inputs.
     pub operands: Vec<Operand>,
+    /// For a metric, the event behind each operand as `perf stat` shows it.
+    pub events: Vec<(String, ScaleUnit)>,
 }
 
 impl Formula {
+    pub fn of(operand: Operand) -> Self {
+        Self { program: Program(vec![Step::Input(0)]), operands: vec![operand], events: Vec::new() }
+    }
+
     pub fn counters(&self) -> impl Iterator<Item = CounterId> + '_ {
         self.operands.iter().flat_map(Operand::counters).copied()
     }

@@ -133,7 +133,7 @@ impl Encoder<'_> {
             return Ok(vec![pmu]);
         }
         if pattern == "default_core" {
-            return Ok(self.machine.core_pmus().last().into_iter().collect());
+            return Ok(self.machine.core_pmus().min_by_key(|pmu| &pmu.name).into_iter().collect());
         }
         if is_glob(pattern) {
             let glob = glob(pattern)?;
@@ -285,7 +285,7 @@ impl Encoder<'_> {
 
     /// What follows "unknown name": the nearest known one, or where more names come from.
     pub fn advice(&self, suggestion: Option<String>) -> String {
-        let tables = "for a processor's own names, give the kernel's tables with --tables";
+        let tables = "a processor's own names need the kernel's tables; see `pmu-exporter tables import`";
         let advice = suggestion.or_else(|| self.catalog.kernel_tables.is_none().then(|| tables.to_owned()));
         advice.map(|advice| format!("; {advice}")).unwrap_or_default()
     }

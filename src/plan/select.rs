@@ -18,17 +18,24 @@ impl<'a> Encoder<'a> {
     ) -> Result<Vec<&'a MetricDefinition>, Unavailable> {
         let (portable, kernel): (Vec<_>, Vec<_>) =
             self.catalog.metrics.iter().partition(|m| m.origin == Origin::Portable);
-        let mut chosen: Vec<_> = portable.iter().copied().filter(|metric| metric.answers_to(word)).collect();
-        if chosen.is_empty() || word.eq_ignore_ascii_case("all") {
-            for metric in kernel.into_iter().filter(|metric| metric.answers_to(word)) {
-                let twins: Vec<_> =
-                    portable.iter().filter(|twin| twin.name.eq_ignore_ascii_case(&metric.name)).collect();
+        let answering = |table: &[&'a MetricDefinition]| -> Vec<_> {
+            table.iter().copied().filter(|m| m.answers_to(word)).collect()
+        };
+        let mut asked = answering(&portable);
+        if asked.is_empty() || word.eq_ignore_ascii_case("all") {
+            asked.extend(answering(&kernel));
+        }
+        let mut chosen = Vec::new();
+        for metric in asked {
+            let twins = |table: &[&'a MetricDefinition]| -> Vec<_> {
+                table.iter().copied().filter(|twin| twin.name.eq_ignore_ascii_case(&metric.name)).collect()
+            };
+            let (ours, theirs) = (twins(&portable), twins(&kernel));
+            match ours.iter().any(|twin| twin.formula.is_ok()) || theirs.is_empty() {
+                true => chosen.extend(ours),
                 // The kernel's formula still serves a model that ours does not cover.
-                if twins.iter().all(|twin| twin.formula.is_err()) {
-                    chosen.push(metric);
-                } else {
-                    chosen.extend(twins);
-                }
+                false if metric.origin == Origin::Portable => chosen.extend(theirs),
+                false => chosen.push(metric),
             }
         }
         if chosen.is_empty() {

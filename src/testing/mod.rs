@@ -14,6 +14,11 @@ pub fn seeded() -> Config {
     Config { rng_seed: RngSeed::Fixed(9747), failure_persistence: None, cases: 512, ..Config::default() }
 }
 
+/// Where `.ci/tools.sh` unpacked one version of the kernel's tables.
+pub fn kernel_tables(version: &str) -> PathBuf {
+    PathBuf::from(std::env::var_os("RIG_WORK").expect("run .ci/run")).join(format!("linux-{version}"))
+}
+
 /// A temporary directory that stands in for `/`.
 pub struct Tree(tempfile::TempDir);
 

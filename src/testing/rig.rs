@@ -46,6 +46,7 @@ fn environment(tree: &Tree, fake: Arc<Fake>, budget: usize) -> Environment {
         roots: tree.roots(),
         descriptors: Descriptors::new(fake, budget),
         tables,
+        installed_tables: None,
         options: Options::default(),
     }
 }

@@ -8,3 +8,4 @@ mod common;
 mod counting;
 mod http;
 mod privileges;
+mod stat;

@@ -16,6 +16,11 @@ pub fn rigs() -> PathBuf {
         .map_or(Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared"), PathBuf::from)
 }
 
+/// Where `.ci/tools.sh` unpacked them.
+pub fn kernel_tables() -> PathBuf {
+    Path::new(&env::var_os("RIG_WORK").unwrap()).join("linux-7.3")
+}
+
 fn json_lines(path: &Path) -> Vec<Value> {
     fs::read_to_string(path).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }

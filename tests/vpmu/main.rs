@@ -8,3 +8,4 @@
 mod common;
 mod machine;
 mod portable;
+mod tables;
