@@ -26,7 +26,7 @@ const FORMATS: &str = "event umask cmask inv edge any ldlat frontend offcore_rsp
     filter_band1 filter_band2 filter_band3 axi_mask axi_id counter chip core domain";
 /// What formulas name without a PMU, and only a driver defines.
 const FROM_DRIVERS: &str = "slots topdown-retiring topdown-bad-spec topdown-fe-bound topdown-be-bound topdown-heavy-ops \
-    topdown-br-mispredict topdown-fetch-lat topdown-mem-bound cycles-t cycles-ct tx-start el-start tsc l2i_cache";
+    topdown-br-mispredict topdown-fetch-lat topdown-mem-bound cycles-t cycles-ct tx-start el-start tsc l2i_cache l2i_cache_refill";
 
 fn add_pmu<'a>(machine: &'a mut Machine, name: &str) -> &'a mut Pmu {
     let index = machine.pmus.iter().position(|pmu| pmu.is_instance_of(name)).unwrap_or_else(|| {
