@@ -23,6 +23,8 @@ use crate::{
 /// Requests closer together than this share one reading.
 const SHARING: Duration = Duration::from_millis(250);
 
+const TICK: Duration = Duration::from_secs(1);
+
 enum Message {
     Snapshot(oneshot::Sender<Arc<Snapshot>>),
     News,
@@ -107,9 +109,13 @@ impl Sampler {
     }
 
     fn run(&mut self, messages: &mpsc::Receiver<Message>) {
+        let mut next_tick = self.now() + TICK;
         loop {
-            match messages.recv_timeout(self.next_checkpoint.saturating_sub(self.now())) {
-                Ok(Message::Snapshot(reply)) => _ = reply.send(self.snapshot()),
+            match messages.recv_timeout(self.next_checkpoint.min(next_tick).saturating_sub(self.now())) {
+                Ok(Message::Snapshot(reply)) => {
+                    let _ = reply.send(self.snapshot());
+                    self.pipeline.feed_the_starved(self.now());
+                }
                 Ok(Message::News) => self.pipeline.take_news(self.now()),
                 Ok(Message::Reload(config, strict)) => {
                     match self.pipeline.reload(*config, strict, self.now()) {
@@ -119,6 +125,10 @@ impl Sampler {
                 }
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
+            }
+            if self.now() >= next_tick {
+                self.pipeline.tick(self.now());
+                next_tick = self.now() + TICK;
             }
             // Only the timer moves the window, so that readers do not affect each other.
             if self.now() >= self.next_checkpoint {

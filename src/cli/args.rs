@@ -59,6 +59,8 @@ pub enum Command {
     Check(Json),
     /// Count once in the terminal, with perf stat's flags
     Stat(Box<StatArgs>),
+    /// Show what this host can count, and the fix for what it cannot
+    Doctor(Json),
     /// Manage the kernel's event tables
     #[command(subcommand)]
     Tables(Tables),

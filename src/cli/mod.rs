@@ -2,6 +2,7 @@
 
 mod args;
 mod check;
+mod doctor;
 mod stat;
 mod tables;
 
@@ -54,6 +55,7 @@ fn run(command: Command, global: Global) -> Result<ExitCode, Failure> {
             .run()?;
         }
         Command::Check(output) => check::run(&global, output.json)?,
+        Command::Doctor(output) => doctor::run(&global, output.json)?,
         Command::Stat(args) => return stat::run(&global, &args),
         Command::Tables(Tables::Import { source }) => tables::import(&global, &source)?,
     }

@@ -122,10 +122,20 @@ impl Cgroups {
         self.admit(setup, now);
     }
 
+    fn cost(&self) -> usize {
+        self.wanted.iter().map(|wanted| wanted.members.len()).sum()
+    }
+
+    /// Whether a dropped cgroup could be let in.
+    pub fn has_room(&self, setup: &Setup) -> bool {
+        !self.dropped.is_empty()
+            && self.counted.len() < setup.max_cgroups
+            && self.cost() <= setup.descriptors.available()
+    }
+
     /// Starts counting waiting cgroups, each whole or not at all.
     fn admit(&mut self, setup: &Setup, now: Duration) {
-        let cost: usize = self.wanted.iter().map(|wanted| wanted.members.len()).sum();
-        while self.counted.len() < setup.max_cgroups && cost <= setup.descriptors.available() {
+        while self.has_room(setup) {
             let Some(waiting) = self.dropped.first_entry() else { break };
             let mut site = Site::new(&setup.layout, now);
             if open(&mut site, waiting.key(), &self.wanted, setup).is_err() {
@@ -140,7 +150,8 @@ impl Cgroups {
             let fix = match self.counted.len() >= setup.max_cgroups {
                 true => "raise cgroups.max".to_owned(),
                 false => format!(
-                    "each needs {cost} descriptors, so raise the hard limit (ulimit -Hn, LimitNOFILE=)"
+                    "each needs {} descriptors, so raise the hard limit (ulimit -Hn, LimitNOFILE=)",
+                    self.cost()
                 ),
             };
             tracing::warn!("{} cgroups are not counted: {fix}, or include fewer", self.dropped.len());

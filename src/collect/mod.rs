@@ -6,6 +6,7 @@ pub mod probe;
 pub mod row;
 mod scale;
 mod site;
+mod starvation;
 pub mod subject;
 mod unit;
 
@@ -96,6 +97,7 @@ impl Collector {
             self.host.close_on(&self.setup, &troubles.dissolved);
             self.cgroups.sites().for_each(|site| site.units.retain(|unit| !cpus.contains(unit.cpu)));
             self.sync(now);
+            self.host.read(&self.setup, &online, now, Duration::ZERO);
         }
         let window = self.setup.window;
         self.sites().for_each(|site| site.row.slide(now, window));

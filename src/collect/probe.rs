@@ -14,6 +14,7 @@ use crate::{
     plan::{
         Plan,
         counter::{Attr, Counter, TYPE_HARDWARE, TYPE_TRACEPOINT},
+        layout::Layout,
         skipped::Unavailable,
     },
 };
@@ -22,7 +23,7 @@ use crate::{
 pub type Held = BTreeMap<String, usize>;
 
 pub struct Prober<'a> {
-    descriptors: &'a Descriptors,
+    descriptors: Descriptors,
     machine: &'a Machine,
     allowed: Option<&'a CpuSet>,
     held: &'a Held,
@@ -43,14 +44,14 @@ struct Trial {
 
 impl<'a> Prober<'a> {
     pub fn new(
-        descriptors: &'a Descriptors,
+        descriptors: &Descriptors,
         machine: &'a Machine,
         allowed: Option<&'a CpuSet>,
         held: &'a Held,
     ) -> Self {
         let (trials, tracepoints) = (Vec::new(), Vec::new());
         Self {
-            descriptors,
+            descriptors: descriptors.borrow_briefly(),
             machine,
             allowed,
             held,
@@ -85,13 +86,16 @@ impl<'a> Prober<'a> {
         Ok(())
     }
 
-    /// For each counter of the plan, why it cannot be opened. Only those that are used are tried.
-    pub fn refusals(&mut self, plan: &Plan) -> Vec<Option<Unavailable>> {
+    /// For each counter of the plan, why it cannot be opened. Those unused or already `counting` are not tried.
+    pub fn refusals(&mut self, plan: &Plan, counting: Option<&Layout>) -> Vec<Option<Unavailable>> {
         let formulas =
             plan.outputs.iter().flat_map(|output| [&output.value].into_iter().chain(&output.threshold));
         let used: HashSet<_> = formulas.flat_map(|formula| formula.counters()).collect();
+        let proven: HashSet<_> =
+            counting.iter().flat_map(|layout| &layout.slots).map(|slot| &slot.counter).collect();
         let refusal = |(id, (counter, _)): (usize, &(Counter, String))| {
-            let errno = used.contains(&id).then(|| self.try_open(counter).err())??;
+            let errno =
+                (used.contains(&id) && !proven.contains(counter)).then(|| self.try_open(counter).err())??;
             Some(diagnose(errno, &self.machine.privileges))
         };
         plan.counters.iter().enumerate().map(refusal).collect()

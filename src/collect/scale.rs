@@ -39,6 +39,11 @@ impl Scaler {
         self.assumed += nanoseconds;
         Tally::missed(nanoseconds as f64)
     }
+
+    /// How long the group has been enabled without running.
+    pub fn waiting(&self) -> u64 {
+        self.enabled - self.settled
+    }
 }
 
 impl Interval {

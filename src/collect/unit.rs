@@ -93,6 +93,15 @@ impl Unit {
         self.open = Err(errno);
     }
 
+    /// Nanoseconds for which it has been enabled without running.
+    pub fn waiting(&self) -> u64 {
+        self.scaler.waiting()
+    }
+
+    pub fn just_ran(&self) -> bool {
+        self.pace > 0 && self.waiting() == 0
+    }
+
     /// Closes the members that are no longer wanted, except for the leader.
     pub fn retain(&mut self, wanted: impl Fn(usize, SlotId) -> bool) {
         for index in (1..self.members.len())

@@ -50,6 +50,11 @@ impl Descriptors {
         Self::new(Arc::new(Kernel), budget_within(limit))
     }
 
+    /// A pool for probing, which must work even when cgroups have taken the whole budget.
+    pub fn borrow_briefly(&self) -> Self {
+        Self::new(self.0.perf.clone(), self.available().max(16))
+    }
+
     pub fn budget(&self) -> usize {
         self.0.budget
     }

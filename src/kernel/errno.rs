@@ -42,7 +42,7 @@ fn fixed_diagnosis(errno: Errno) -> (Reason, Option<&'static str>) {
             (Reason::Rejected, "the event uses a field that this kernel predates (E2BIG); upgrade the kernel")
         }
         Errno::NODEV => {
-            (Reason::NotSupported, "its CPUs are offline, or the PMU is absent (ENODEV); bring one online")
+            (Reason::Busy, "its CPUs are offline, or the PMU is absent (ENODEV); bring one online")
         }
         Errno::BUSY => (Reason::Busy, "another program holds the PMU exclusively (EBUSY); stop that program"),
         Errno::NOSPC => (Reason::Busy, "no breakpoint register is free (ENOSPC); use fewer breakpoints"),

@@ -1,6 +1,7 @@
 //! The whole way from a config to snapshots. `serve` and `stat` both run one of these.
 
 pub mod forecast;
+mod mend;
 pub mod prepare;
 #[cfg(test)]
 mod tests;
@@ -10,13 +11,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use self::prepare::{Environment, Error, Prepared};
+use self::{
+    mend::Mender,
+    prepare::{Environment, Error, Prepared},
+};
 use crate::{
     cgroup::watch::{Change, Watch, Watcher},
-    collect::{Collector, probe::Held},
+    collect::Collector,
     config::Config,
     kernel::memory,
-    plan::Plan,
+    plan::{Plan, layout::Previous},
     snapshot::{Snapshot, health::Health},
 };
 
@@ -29,7 +33,7 @@ pub struct Pipeline {
     pub plan: Plan,
     pub collector: Collector,
     pub health: Health,
-    held: Held,
+    mender: Mender,
     watch: Option<Watch>,
     wake: Wake,
 }
@@ -48,8 +52,16 @@ impl Pipeline {
         drop(catalog);
         let collector = Collector::new(setup, now);
         drop(probes);
-        let mut pipeline =
-            Self { environment, config, plan, collector, health, held: Held::new(), watch: None, wake };
+        let mut pipeline = Self {
+            environment,
+            config,
+            plan,
+            collector,
+            health,
+            mender: Mender::new(now),
+            watch: None,
+            wake,
+        };
         pipeline.watch_cgroups(now);
         memory::release();
         pipeline
@@ -57,10 +69,23 @@ impl Pipeline {
 
     /// Changes to another config. If that fails, the old one goes on untouched.
     pub fn reload(&mut self, config: Config, strict: bool, now: Duration) -> Result<(), Error> {
-        let prepared = self.environment.prepare(&config, &self.held, Some(&self.collector.setup.layout))?;
+        self.change_to(config, strict, None, now)
+    }
+
+    /// The groups of the PMU `regroup` are packed afresh; the others are kept where they still serve.
+    fn change_to(
+        &mut self,
+        config: Config,
+        strict: bool,
+        regroup: Option<&str>,
+        now: Duration,
+    ) -> Result<(), Error> {
+        let previous = Previous { layout: &self.collector.setup.layout, regroup };
+        let prepared = self.environment.prepare(&config, &self.mender.held, Some(previous))?;
         if strict {
             prepared.insist()?;
         }
+        self.mender.planned(now);
         self.config = config;
         self.plan = prepared.plan;
         self.collector.adopt(prepared.setup, now);

@@ -17,7 +17,7 @@ use crate::{
     machine::{Machine, files::Roots},
     plan::{
         self, Operand, Options, Plan, Skipped,
-        layout::{Layout, Verdicts},
+        layout::{Layout, Previous, Verdicts},
         resolve::Clock,
     },
     snapshot::missing,
@@ -85,7 +85,7 @@ impl Environment {
         &self,
         config: &Config,
         held: &Held,
-        previous: Option<&Layout>,
+        previous: Option<Previous>,
     ) -> Result<Prepared, Error> {
         let machine = Machine::read(&self.roots);
         if machine.topology.cpus.is_empty() {
@@ -98,7 +98,7 @@ impl Environment {
 
         let held = held_by_watchdog(&machine).into_iter().chain(held.clone()).collect();
         let mut prober = Prober::new(&self.descriptors, &machine, config.cpus.as_ref(), &held);
-        let refusals = prober.refusals(&plan);
+        let refusals = prober.refusals(&plan, previous.map(|previous| previous.layout));
         let layout = Layout::new(
             &plan,
             &options,
@@ -117,7 +117,7 @@ impl Environment {
             window: config.window,
             hierarchy: Hierarchy::find(&self.roots, config.cgroups.root.as_deref()),
             max_cgroups: config.cgroups.max,
-            reads_clocks: uses_file_clocks(&plan, true),
+            reads_clocks: uses_file_clocks(&plan, true) || !plan.pulses.is_empty(),
             reads_cgroup_clocks: uses_file_clocks(&plan, false),
         };
         Ok(Prepared { plan, setup, catalog, probes })

@@ -48,7 +48,14 @@ pub fn compile(
         compiler.add_metrics(request, &selection.formulas)?;
     }
     let Compiler { context, outputs, skipped } = compiler;
-    let plan = Plan { counters: context.counters, outputs, skipped, hybrid: machine.is_hybrid() };
+    let pulses = context
+        .counters
+        .iter()
+        .map(|(counter, _)| counter)
+        .filter(|c| context.encoder.is_pulse(c))
+        .cloned()
+        .collect();
+    let plan = Plan { pulses, counters: context.counters, outputs, skipped, hybrid: machine.is_hybrid() };
     if options.keep_repeats { Ok(plan) } else { clashes::settle(plan) }
 }
 

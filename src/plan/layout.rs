@@ -74,6 +74,8 @@ pub struct Layout {
     pub groups: Vec<Group>,
     /// One for each output of the plan.
     pub bindings: Vec<Result<Binding, Unavailable>>,
+    /// One refused counter for each PMU and reason that may pass.
+    pub worth_retrying: Vec<Counter>,
 }
 
 /// Counters can share a group only within a class: one PMU, or software, on the same CPUs.
@@ -87,6 +89,14 @@ impl Class {
     fn of(counter: &Counter) -> Self {
         Self { hardware: counter.is_hardware().then(|| counter.pmu.clone()), only: counter.only.clone() }
     }
+}
+
+/// The layout that a new one follows.
+#[derive(Clone, Copy)]
+pub struct Previous<'a> {
+    pub layout: &'a Layout,
+    /// A PMU whose groups are not to be kept.
+    pub regroup: Option<&'a str>,
 }
 
 /// What the kernel said about a plan's counters.
@@ -175,7 +185,7 @@ impl Builder<'_> {
 
 impl Layout {
     /// Groups of `previous` that are still wanted stay as they are, so that their descriptors do.
-    pub fn new(plan: &Plan, options: &Options, verdicts: Verdicts, previous: Option<&Self>) -> Self {
+    pub fn new(plan: &Plan, options: &Options, verdicts: Verdicts, previous: Option<Previous>) -> Self {
         let ids = plan.counters.iter().enumerate().map(|(id, (counter, _))| (counter.clone(), id)).collect();
         let mut builder = Builder {
             counters: plan.counters.clone(),
@@ -214,7 +224,16 @@ impl Layout {
             ));
         }
 
-        let mut layout = Self::default();
+        let refused = plan
+            .counters
+            .iter()
+            .zip(verdicts.refusals)
+            .filter_map(|((counter, _), why)| Some((counter, why.as_ref()?.reason)));
+        let passing: BTreeMap<_, _> = refused
+            .filter(|(_, reason)| reason.may_pass())
+            .map(|(c, reason)| ((&c.pmu, reason), c.clone()))
+            .collect();
+        let mut layout = Self { worth_retrying: passing.into_values().collect(), ..Self::default() };
         let packings = layout.pack(&mut builder, verdicts.fits, previous);
         for (output, needs) in plan.outputs.iter().zip(needs) {
             let binding = needs.map(|(needs, threshold)| layout.bind(output, threshold, &needs, &packings));
@@ -229,13 +248,16 @@ impl Layout {
         &mut self,
         builder: &mut Builder,
         fits: &mut dyn FnMut(&[&Counter]) -> bool,
-        previous: Option<&Self>,
+        previous: Option<Previous>,
     ) -> BTreeMap<Class, (Packing, usize)> {
         let mut packings = BTreeMap::new();
         for (class, bundles) in std::mem::take(&mut builder.bundles) {
             let mut kept = Vec::new();
-            for (index, group) in previous.iter().flat_map(|layout| layout.groups.iter().enumerate()) {
-                let slots = previous.map_or(&[][..], |layout| &layout.slots[group.slots.clone()]);
+            let old = previous
+                .filter(|old| old.regroup.is_none() || old.regroup != class.hardware.as_deref())
+                .map(|old| old.layout);
+            for (index, group) in old.iter().flat_map(|layout| layout.groups.iter().enumerate()) {
+                let slots = old.map_or(&[][..], |layout| &layout.slots[group.slots.clone()]);
                 let wanted = |slot: &&Slot| {
                     builder
                         .ids
@@ -334,7 +356,7 @@ impl Layout {
 
     /// A CPU that goes offline silently stops its events, and shows it only by dissolving their groups.
     /// So the host keeps at least one group of two on every CPU.
-    fn add_sentinel(&mut self, previous: Option<&Self>) {
+    fn add_sentinel(&mut self, previous: Option<Previous>) {
         let everywhere = Class { hardware: None, only: Only::default() };
         let watches =
             |group: &Group| group.class == everywhere && self.members(group, Audience::HOST).len() > 1;
@@ -342,8 +364,9 @@ impl Layout {
             return;
         }
         let dummy = (Counter::software(DUMMY), SENTINEL.to_owned());
-        let inherited = previous
-            .and_then(|old| old.groups.iter().position(|g| old.slots[g.slots.start].name == SENTINEL));
+        let inherited = previous.and_then(|Previous { layout: old, .. }| {
+            old.groups.iter().position(|g| old.slots[g.slots.start].name == SENTINEL)
+        });
         self.add_group([dummy.clone(), dummy].into_iter(), everywhere, true, inherited);
         self.slots.iter_mut().rev().take(2).for_each(|slot| slot.audience = Audience::HOST);
     }

@@ -139,4 +139,6 @@ pub struct Plan {
     pub outputs: Vec<Output>,
     pub skipped: Vec<Skipped>,
     pub hybrid: bool,
+    /// The counters that rise whenever a CPU works: cycles and instructions.
+    pub pulses: Vec<Counter>,
 }

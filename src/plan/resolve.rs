@@ -290,6 +290,20 @@ impl Encoder<'_> {
         advice.map(|advice| format!("; {advice}")).unwrap_or_default()
     }
 
+    /// Whether it counts all cycles, all instructions or all slots.
+    pub fn is_pulse(&self, counter: &Counter) -> bool {
+        let Some(pmu) = self.machine.pmu(&counter.pmu).filter(|pmu| pmu.kind == PmuKind::Core) else {
+            return false;
+        };
+        let is = |name| {
+            self.encode(pmu, &[bare(name)])
+                .is_ok_and(|pulse| self.canonical(&pulse.counter) == self.canonical(counter))
+        };
+        is("cycles")
+            || is("instructions")
+            || counter.is_slots() && counter.attr == Attr::new(TYPE_RAW, counter.attr.config[0])
+    }
+
     /// The raw encoding that sysfs gives for a generic event, so that the two are counted as one.
     pub fn canonical(&self, counter: &Counter) -> Counter {
         let raw = || {

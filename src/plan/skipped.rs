@@ -16,6 +16,7 @@ pub enum Reason {
     DescriptorLimit,
     Busy,
     NotRunning,
+    Implausible,
     ReadFailed,
     NoCgroups,
     WrongScope,
@@ -36,11 +37,17 @@ impl Reason {
             Self::DescriptorLimit => "descriptor_limit",
             Self::Busy => "busy",
             Self::NotRunning => "not_running",
+            Self::Implausible => "implausible",
             Self::ReadFailed => "read_failed",
             Self::NoCgroups => "no_cgroups",
             Self::WrongScope => "wrong_scope",
             Self::NameClash => "name_clash",
         }
+    }
+
+    /// Whether an open that failed for this reason may succeed later.
+    pub fn may_pass(self) -> bool {
+        matches!(self, Self::NoPermission | Self::DescriptorLimit | Self::Busy)
     }
 
     pub fn because(self, detail: impl Into<String>) -> Unavailable {

@@ -4,6 +4,7 @@ pub mod derive;
 pub mod family;
 pub mod health;
 pub mod missing;
+mod plausibility;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -60,11 +61,22 @@ impl Snapshot {
         let mut builder =
             Builder { collector, deriver: Deriver::new(collector), snapshot, coverage: BTreeMap::new() };
         let mut scopes = BTreeMap::<_, Vec<_>>::new();
+        let implausible = plausibility::implausible_pmus(plan, collector);
         for (output, binding) in plan.outputs.iter().zip(&setup.layout.bindings) {
-            scopes
-                .entry(output.asked.scope)
-                .or_default()
-                .extend(binding.as_ref().ok().map(|binding| (output, binding)));
+            let Ok(binding) = binding else { continue };
+            if binding
+                .value
+                .iter()
+                .flatten()
+                .any(|&slot| implausible.contains(&*setup.layout.slots[slot].counter.pmu))
+            {
+                builder
+                    .snapshot
+                    .missing
+                    .push(Skipped { asked: output.asked.clone(), why: plausibility::why() });
+            } else {
+                scopes.entry(output.asked.scope).or_default().push((output, binding));
+            }
         }
         scopes.iter().for_each(|(&scope, outputs)| builder.add_scope(scope, outputs));
 

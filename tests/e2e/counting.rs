@@ -2,7 +2,9 @@ use std::fs;
 
 use rustix::process::Signal;
 
-use crate::common::{WITH_TRACEFS, cgroups::Sandbox, command, eventually, exporter::Exporter, have_root};
+use crate::common::{
+    WITH_TRACEFS, cgroups::Sandbox, command, eventually, exporter::Exporter, have_root, have_tool,
+};
 
 const CALLS: &str = "pmu_cgroup_syscalls_sys_enter_getppid_total";
 
@@ -76,4 +78,23 @@ fn sighup_reloads_without_a_dip() {
     exporter.signal(Signal::HUP);
     let scrape = exporter.scrape_until("the new event", |scrape| scrape.has("faults"));
     assert!(scrape.get("pmu_node_cpu_clock_seconds_total") > before + 0.2);
+}
+
+#[test]
+fn every_cpu_is_measured_whatever_the_exporters_affinity() {
+    if have_root() && have_tool("taskset") {
+        let scrape =
+            Exporter::start(command(&["taskset", "-c", "0"]), "per: cpu\nevents: [cpu-clock]").scrape();
+        let online =
+            fs::read_to_string("/proc/stat").unwrap().lines().filter(|line| line.starts_with("cpu")).count()
+                - 1;
+        assert_eq!(
+            scrape
+                .series
+                .iter()
+                .filter(|(name, seconds)| name.starts_with("pmu_cpu_cpu_clock") && **seconds > 0.2)
+                .count(),
+            online
+        );
+    }
 }

@@ -3,3 +3,5 @@
 mod cgroups;
 mod limits;
 mod numbers;
+mod small_pmus;
+mod topology;

@@ -160,12 +160,3 @@ fn a_reload_keeps_the_descriptors_and_totals_of_what_is_unchanged() {
     rig.pipeline.reload(config(next), false, rig.now).unwrap();
     assert_eq!(rig.kernel().events.keys().copied().collect::<Vec<_>>(), open);
 }
-
-#[test]
-fn a_cpu_that_went_off_and_on_between_two_reads_is_reopened() {
-    let mut rig = Rig::start(zen4("0-1"), "events: [cycles]");
-    rig.after(1).is("pmu_node_cycles_total", 4e9);
-    rig.kernel().unplug(1);
-    rig.after(1).is("pmu_node_cycles_total", 6e9);
-    rig.after(1).is("pmu_node_cycles_total", 10e9);
-}

@@ -1,0 +1,207 @@
+//! Finds out what this host can count, by trying.
+
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use serde::Serialize;
+
+use crate::{
+    catalog::{Catalog, definition::Origin},
+    cli::Failure,
+    collect::{
+        Setup,
+        probe::{Held, Prober},
+    },
+    config::{Config, document::Document},
+    machine::{
+        Machine,
+        pmu::{Pmu, PmuKind},
+    },
+    pipeline::{Pipeline, prepare::Environment},
+    plan::{
+        counter::{Attr, Counter, TYPE_HARDWARE},
+        skipped::Unavailable,
+    },
+    snapshot::missing,
+};
+
+/// Long enough for every group to have had turns, and to tell a PMU that counts nothing.
+const TRIAL: Duration = Duration::from_millis(700);
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    pub version: &'static str,
+    pub kernel: String,
+    pub microarchitecture: String,
+    /// The kernel's tables: their directory for this model, and the tree that it is in.
+    pub kernel_model: Option<String>,
+    pub kernel_tables: Option<String>,
+    /// How many general events fit one group on each core PMU, beside the watchdog's.
+    pub usable_counters: BTreeMap<String, usize>,
+    pub cgroup_root: Option<String>,
+    pub bpf: bool,
+    pub descriptor_budget: usize,
+    pub metrics: Vec<MetricStatus>,
+    pub problems: Vec<Problem>,
+    pub machine: Machine,
+}
+
+#[derive(Debug, Serialize)]
+pub struct MetricStatus {
+    pub name: String,
+    pub group: String,
+    pub works: bool,
+    /// What is missing, which may be only one kind of core.
+    pub unavailable: Option<Unavailable>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Problem {
+    pub affects: String,
+    /// The cause, and then the fix.
+    pub detail: String,
+}
+
+fn usable_counters(pmu: &Pmu, setup: &Setup) -> usize {
+    const BRANCH_MISSES: u64 = 5;
+    const INSTRUCTIONS: u64 = 1;
+    let held = crate::pipeline::prepare::held_by_watchdog(&setup.machine);
+    let mut prober = Prober::new(&setup.descriptors, &setup.machine, None, &held);
+    let extended_type = if setup.machine.is_hybrid() { u64::from(pmu.pmu_type) << 32 } else { 0 };
+    // Branch misses have no fixed counter, but not every virtual PMU has them.
+    let events = [BRANCH_MISSES, INSTRUCTIONS].map(|config| {
+        Counter::new(&pmu.name, PmuKind::Core, Attr::new(TYPE_HARDWARE, config | extended_type))
+    });
+    let Some(event) = events.iter().find(|event| prober.try_open(event).is_ok()) else { return 0 };
+    (1..=64).take_while(|&count| prober.fits(&vec![event; count])).count()
+}
+
+/// Why BPF cannot count cgroups here.
+fn bpf_problem(setup: &Setup) -> Option<String> {
+    let privileges = &setup.machine.privileges;
+    if !setup.roots.sys.join("kernel/btf/vmlinux").exists() {
+        return Some("the kernel has no BTF; use one built with CONFIG_DEBUG_INFO_BTF".into());
+    }
+    (!(privileges.sys_admin || privileges.bpf && privileges.perfmon))
+        .then(|| "this process lacks CAP_BPF or CAP_PERFMON; grant both".into())
+}
+
+fn host_problems(setup: &Setup, catalog: &Catalog) -> Vec<Problem> {
+    let machine = &setup.machine;
+    let has_core = machine.core_pmus().next().is_some();
+    let own_only = setup.hierarchy.as_ref().is_ok_and(|hierarchy| hierarchy.shows_only_our_own_cgroup());
+    let when = |condition: bool, detail: &str| condition.then(|| detail.to_owned());
+    let found = [
+        ("cgroups", setup.hierarchy.as_ref().err().cloned()),
+        (
+            "cgroups",
+            when(
+                own_only,
+                "only this process's own cgroup shows; mount the host's cgroup tree, and set cgroups.root to it",
+            ),
+        ),
+        ("BPF", bpf_problem(setup)),
+        (
+            "coverage",
+            when(
+                has_core && machine.nmi_watchdog,
+                "the NMI watchdog holds a counter; run `sysctl kernel.nmi_watchdog=0` to free it",
+            ),
+        ),
+        (
+            "tracepoints",
+            when(
+                machine.tracefs.is_none(),
+                "tracefs is not mounted, or not readable; as root, run `mount -t tracefs tracefs /sys/kernel/tracing`",
+            ),
+        ),
+        (
+            "perf's own names",
+            when(
+                has_core && catalog.kernel_tables.is_none(),
+                "the kernel's tables are not installed; run `pmu-exporter tables import LINUX_TARBALL`",
+            ),
+        ),
+        (
+            "perf's own names",
+            when(
+                catalog.kernel_tables.is_some() && catalog.kernel_model.is_none(),
+                "the kernel's tables do not know this processor; import those of a newer kernel",
+            ),
+        ),
+    ];
+    found
+        .into_iter()
+        .filter_map(|(affects, detail)| Some(Problem { affects: affects.into(), detail: detail? }))
+        .collect()
+}
+
+/// Counts every portable metric for a moment, while keeping a CPU busy.
+pub fn examine(environment: Environment, given: &Config) -> Result<Report, Failure> {
+    let machine = Machine::read(&environment.roots);
+    let mut problems = Vec::new();
+    let catalog =
+        Catalog::load(&machine, environment.tables_for(given.tables.as_deref())).or_else(|error| {
+            problems.push(Problem { affects: "start-up".into(), detail: error.to_string() });
+            Catalog::load(&machine, None)
+        })?;
+    let mut portable: Vec<_> =
+        catalog.metrics.iter().filter(|metric| metric.origin == Origin::Portable).collect();
+    portable.sort_by_key(|metric| (&metric.groups, &metric.name));
+    portable.dedup_by_key(|metric| &metric.name);
+    let names: Vec<_> = portable.iter().map(|metric| metric.name.as_str()).collect();
+    let mut config = Config::parse(Document::new("doctor", &format!("metrics: [{}]", names.join(", "))))?;
+    config.cgroups.root = given.cgroups.root.clone();
+
+    let environment = Environment { tables: None, installed_tables: None, ..environment };
+    let prepared = environment.prepare(&config, &Held::new(), None)?;
+    let setup = &prepared.setup;
+    let usable_counters =
+        machine.core_pmus().map(|pmu| (pmu.name.clone(), usable_counters(pmu, setup))).collect();
+    problems.extend(host_problems(setup, &catalog));
+    let (bpf, descriptor_budget) = (bpf_problem(setup).is_none(), setup.descriptors.budget());
+    let cgroup_root = setup.hierarchy.as_ref().ok().map(|hierarchy| hierarchy.root.display().to_string());
+
+    let epoch = Instant::now();
+    let mut pipeline = Pipeline::start(environment, config, prepared, Arc::new(|| {}), epoch.elapsed());
+    let has_hardware = pipeline.collector.setup.layout.slots.iter().any(|slot| slot.counter.is_hardware());
+    while has_hardware && epoch.elapsed() < TRIAL {}
+    pipeline.read(epoch.elapsed());
+    let missing = pipeline.snapshot().missing;
+    let causes = missing::by_cause(&missing).into_iter();
+    problems.splice(
+        0..0,
+        causes.map(|(why, names)| Problem { affects: names.join(", "), detail: why.detail.clone() }),
+    );
+    let status = |name: &str, groups: &[String]| {
+        let lacking = || missing.iter().filter(|skipped| skipped.asked.name == name);
+        let mut planned = pipeline.plan.outputs.iter().filter(|output| output.asked.name == name);
+        MetricStatus {
+            name: name.to_owned(),
+            group: groups.join(";"),
+            works: planned
+                .any(|output| lacking().all(|skipped| skipped.asked.core_pmu != output.asked.core_pmu)),
+            unavailable: lacking().next().map(|skipped| skipped.why.clone()),
+        }
+    };
+    Ok(Report {
+        version: env!("CARGO_PKG_VERSION"),
+        kernel: rustix::system::uname().release().to_string_lossy().into_owned(),
+        microarchitecture: catalog.microarchitecture(),
+        kernel_model: catalog.kernel_model.as_ref().map(|path| path.display().to_string()),
+        kernel_tables: catalog
+            .kernel_tables
+            .as_ref()
+            .map(|source| source.show("".as_ref()).display().to_string()),
+        usable_counters,
+        cgroup_root,
+        bpf,
+        descriptor_budget,
+        metrics: portable.iter().map(|metric| status(&metric.name, &metric.groups)).collect(),
+        problems,
+        machine,
+    })
+}

@@ -1,0 +1,78 @@
+//! Finds the units that are enabled and get no turn on the PMU.
+
+use std::collections::BTreeMap;
+
+use rustix::io::Errno;
+
+use super::{
+    Collector,
+    unit::{Member, Unit},
+};
+use crate::{kernel::perf::Target, plan::layout::Layout};
+
+/// Nanoseconds without a turn that rotation cannot explain. A turn lasts 10 ms at most.
+fn patience(layout: &Layout) -> u64 {
+    (layout.groups.len() as u64 * 20_000_000).max(1_500_000_000)
+}
+
+impl Collector {
+    fn host_units(&self) -> impl Iterator<Item = &Unit> {
+        self.host.cpus.values().flat_map(|(_, site)| &site.units)
+    }
+
+    fn cgroup_units(&self) -> impl Iterator<Item = &Unit> {
+        self.cgroups.counted.values().flat_map(|cgroup| &cgroup.site.units)
+    }
+
+    /// Whether a unit missed its turn, and one more reading would tell if it starves.
+    pub fn is_in_doubt(&self) -> bool {
+        self.host_units().any(|unit| (1..patience(&self.setup.layout)).contains(&unit.waiting()))
+    }
+
+    /// Whether something failed to open that might open now.
+    pub fn has_unopened(&self) -> bool {
+        let may_pass = |errno| ![Errno::INVAL, Errno::BADF].contains(&errno);
+        self.host_units().chain(self.cgroup_units()).any(|unit| unit.refusal().is_some_and(may_pass))
+            || self.cgroups.has_room(&self.setup)
+    }
+
+    /// The groups that starve on most CPUs, so that the cause is the machine's and not one CPU's.
+    pub fn starved_groups(&self) -> Vec<usize> {
+        let patience = patience(&self.setup.layout);
+        let mut votes = BTreeMap::<usize, isize>::new();
+        for unit in self.host_units().chain(self.cgroup_units()) {
+            *votes.entry(unit.group).or_default() +=
+                if unit.waiting() >= patience { 1 } else { -isize::from(unit.just_ran()) };
+        }
+        votes.into_iter().filter(|&(_, lead)| lead > 0).map(|(group, _)| group).collect()
+    }
+
+    /// Reopens each starved host unit as single events, which need only one free counter.
+    pub fn split_starved_units(&mut self) {
+        let (setup, patience) = (&self.setup, patience(&self.setup.layout));
+        let counter = |member: &Member| &setup.layout.slots[member.slot].counter;
+        let is_topdown = |member: &Member| counter(member).is_slots() || counter(member).needs_slots;
+        let can_split = |unit: &Unit| unit.members.len() > 1 && !unit.members.iter().all(is_topdown);
+        for (&cpu, (_, site)) in &mut self.host.cpus {
+            let starved: Vec<_> =
+                site.units.extract_if(.., |unit| unit.waiting() >= patience && can_split(unit)).collect();
+            for (group, members) in starved.into_iter().map(|unit| (unit.group, unit.members.clone())) {
+                tracing::warn!(
+                    "a group never ran on CPU {cpu}, where someone else holds counters; splitting it there"
+                );
+                let (topdown, singles): (Vec<_>, Vec<_>) = members.into_iter().partition(is_topdown);
+                for members in singles
+                    .into_iter()
+                    .map(|member| vec![member])
+                    .chain([topdown])
+                    .filter(|part| !part.is_empty())
+                {
+                    let mut unit =
+                        Unit::open(&setup.descriptors, &setup.layout, group, members, Target::Cpu(cpu));
+                    unit.start();
+                    site.units.push(unit);
+                }
+            }
+        }
+    }
+}
