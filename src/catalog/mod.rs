@@ -4,7 +4,11 @@ pub mod definition;
 pub mod import;
 pub mod installed;
 pub mod mapfile;
+#[cfg(test)]
+pub mod samples;
 pub mod source;
+#[cfg(test)]
+mod support;
 mod table;
 #[cfg(test)]
 mod tests;

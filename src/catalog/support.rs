@@ -1,0 +1,126 @@
+//! What the bundled tables give on each model, and the page that says so.
+
+use std::{collections::BTreeSet, fs, path::Path};
+
+use super::{
+    Catalog,
+    definition::MetricDefinition,
+    mapfile,
+    samples::{MODELS, machine, plan},
+    source::Source,
+};
+use crate::config::value::Scope;
+
+const UNKNOWN: (&str, &str, &str) = ("unknown", "", "GenuineIntel-6-1-0");
+const GROUPS: [&str; 7] =
+    ["scheduler", "efficiency", "topdown_l1", "topdown_l2", "misses", "memory_traffic", "power_draw"];
+const MARKER: &str =
+    "<!-- The rest is generated from pmu-events/: run `UPDATE=1 cargo test --lib support`. -->\n";
+
+fn catalog(model: &str, cpuid: &str) -> Catalog {
+    Catalog::load(&machine(model, cpuid), None).unwrap()
+}
+
+#[test]
+fn every_bundled_formula_compiles_on_its_models() {
+    let rows = ["x86", "arm64"].map(|architecture| mapfile::rows(&Source::Embedded, architecture).unwrap());
+    assert_eq!(rows.iter().flatten().count(), MODELS.len(), "each model needs a sample");
+    let common = catalog(UNKNOWN.0, UNKNOWN.2);
+    for (model, _, cpuid) in MODELS.into_iter().chain([UNKNOWN]) {
+        let (machine, catalog) = (machine(model, cpuid), catalog(model, cpuid));
+        assert_eq!(catalog.microarchitecture(), model);
+        let plan = plan("all", Scope::Node, &machine, &catalog);
+        for skipped in &plan.skipped {
+            let excuses = |m: &MetricDefinition| {
+                m.name == skipped.asked.name && m.formula.as_ref().err() == Some(&skipped.why.detail)
+            };
+            assert!(catalog.metrics.iter().any(excuses), "{model}: {skipped:?}");
+        }
+        for metric in &catalog.metrics {
+            let name = &metric.name;
+            assert!(name == "topdown_smt_contention" || common.metrics.iter().any(|m| m.name == *name));
+            let output = plan.outputs.iter().find(|output| output.written == *name);
+            assert!(output.is_some() || metric.formula.is_err(), "{model} {name}");
+            if let Some(output) = output.filter(|_| name.starts_with("topdown")) {
+                assert_eq!(output.threshold.as_ref().unwrap().operands, output.value.operands, "{name}");
+            }
+        }
+    }
+}
+
+/// One column for each model, or for each of its kinds of core.
+fn columns() -> Vec<(String, Vec<MetricDefinition>)> {
+    let mut columns = Vec::new();
+    for (model, _, cpuid) in MODELS.into_iter().chain([UNKNOWN]) {
+        let metrics = catalog(model, cpuid).metrics;
+        let kinds: BTreeSet<_> = metrics.iter().filter_map(|metric| metric.pmu.clone()).collect();
+        for kind in kinds.iter().rev() {
+            let own = metrics.iter().filter(|metric| metric.pmu.as_ref().is_none_or(|pmu| pmu == kind));
+            columns.push((format!("{model} ({kind})"), own.cloned().collect()));
+        }
+        if kinds.is_empty() {
+            columns.push((model.to_owned(), metrics));
+        }
+    }
+    columns
+}
+
+fn matrix() -> String {
+    let columns = columns();
+    // The unknown model first, whose metrics are in the order of the common files.
+    let mut metrics: Vec<&MetricDefinition> = Vec::new();
+    for metric in columns.iter().rev().flat_map(|(_, metrics)| metrics) {
+        if metrics.iter().all(|known| known.name != metric.name) {
+            metrics.push(metric);
+        }
+    }
+    metrics.sort_by_key(|metric| GROUPS.iter().position(|group| metric.groups == [*group]).unwrap());
+    let mut text = "\n## Metrics\n\n| Group | Metric | Meaning | Threshold |\n|---|---|---|---|\n".to_owned();
+    for MetricDefinition { name, groups, description, threshold, .. } in &metrics {
+        let threshold = threshold.as_deref().unwrap_or_default().trim_start_matches(name.as_str()).trim();
+        text += &format!("| `{}` | `{name}` | {description} | {threshold} |\n", groups[0]);
+    }
+    let vendor = |model: &str| match model {
+        "unknown" => "Other processors",
+        _ if model.starts_with("zen") => "AMD",
+        _ if model.starts_with("neoverse") => "Arm",
+        _ => "Intel",
+    };
+    let mut reasons = Vec::new();
+    for table in columns.chunk_by(|a, b| vendor(&a.0) == vendor(&b.0)) {
+        let models: Vec<_> = table.iter().map(|(model, _)| model.as_str()).collect();
+        let rule = "---|".repeat(models.len() + 1);
+        text += &format!("\n## {}\n\n| Metric | {} |\n|{rule}\n", vendor(models[0]), models.join(" | "));
+        for name in metrics.iter().map(|metric| &metric.name) {
+            let mut cell = |metric: &MetricDefinition| match &metric.formula {
+                Ok(_) if metric.file.to_string_lossy().contains("common/common") => "generic".to_owned(),
+                Ok(_) => "yes".to_owned(),
+                Err(why) => {
+                    if !reasons.contains(why) {
+                        reasons.push(why.clone());
+                    }
+                    format!("no ({})", reasons.iter().take_while(|known| *known != why).count() + 1)
+                }
+            };
+            let found = table.iter().map(|(_, own)| own.iter().find(|metric| metric.name == *name));
+            let cells: Vec<_> = found.map(|metric| metric.map(&mut cell).unwrap_or_default()).collect();
+            if cells.iter().any(|cell| !cell.is_empty()) {
+                text += &format!("| `{name}` | {} |\n", cells.join(" | "));
+            }
+        }
+    }
+    text += "\n## Reasons for \"no\"\n\n| Note | Reason |\n|---|---|\n";
+    text.extend(reasons.iter().zip(1..).map(|(why, number)| format!("| {number} | {why} |\n")));
+    text
+}
+
+#[test]
+fn the_support_matrix_is_generated_from_the_tables() {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/support.md");
+    let page = fs::read_to_string(&path).unwrap();
+    let generated = format!("{}{MARKER}{}", page.split_once(MARKER).unwrap().0, matrix());
+    if std::env::var_os("UPDATE").is_some() {
+        fs::write(&path, &generated).unwrap();
+    }
+    assert!(fs::read_to_string(path).unwrap() == generated, "run the tests with UPDATE=1");
+}
