@@ -11,6 +11,8 @@ pub mod layout;
 mod lower;
 pub mod naming;
 mod pack;
+#[cfg(test)]
+mod portable_tables;
 pub mod program;
 pub mod resolve;
 mod select;

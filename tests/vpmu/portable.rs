@@ -1,9 +1,36 @@
+use std::{fs, thread, time::Duration};
+
+use serde_json::Value;
+
 use crate::{
     common::{assert_close, exporter::Exporter},
-    machine::Machine,
+    machine::{Machine, kernel_tables, rigs},
 };
 
 const LEVEL_1: [&str; 4] = ["retiring", "frontend_bound", "backend_bound", "bad_speculation"];
+/// Our name, and AMD's.
+const LEVEL_2: [(&str, &str); 8] = [
+    ("fetch_latency", "frontend_bound_latency"),
+    ("fetch_bandwidth", "frontend_bound_bandwidth"),
+    ("branch_mispredicts", "bad_speculation_mispredicts"),
+    ("machine_clears", "bad_speculation_pipeline_restarts"),
+    ("memory_bound", "backend_bound_memory"),
+    ("core_bound", "backend_bound_cpu"),
+    ("heavy_operations", "retiring_microcode"),
+    ("light_operations", "retiring_fastpath"),
+];
+
+fn recorded(golden: &[Value], metric: &str, core: Option<&str>) -> f64 {
+    let line = golden.iter().find(|line| line["metric"] == metric && line["pmu"].as_str() == core);
+    line.and_then(|line| line["value"].as_f64()).unwrap_or_else(|| panic!("perf has no {metric}"))
+}
+
+/// What perf counted for an event in one second.
+fn recorded_count(machine: &Machine, event: &str) -> f64 {
+    let text = fs::read_to_string(rigs().join(format!("vpmu/golden/{}/events.jsonl", machine.name))).unwrap();
+    let line = text.lines().find(|line| line.contains(&format!(r#""event":"{event}""#))).expect(event);
+    serde_json::from_str::<Value>(line).unwrap()["counts"][0]["value"].as_f64().unwrap()
+}
 
 #[test]
 fn ipc_and_topdown_equal_perfs_for_the_node_and_follow_each_cgroups_rates() {
@@ -40,5 +67,152 @@ fn ipc_and_topdown_equal_perfs_for_the_node_and_follow_each_cgroups_rates() {
             "{}",
             scrape.text
         );
+    }
+}
+
+#[test]
+fn intel_topdown_and_misses_equal_perfs() {
+    for (name, core) in [
+        ("skylakex", None),
+        ("sapphirerapids", None),
+        ("alderlake", Some("cpu_core")),
+        ("alderlake", Some("cpu_atom")),
+    ] {
+        let mut machine = Machine::new(name);
+        let exporter = Exporter::start(machine.command(), "metrics: [ipc, topdown_l1, topdown_l2, misses]");
+        let (scrape, golden) = (machine.after(64, &exporter), machine.golden_metrics());
+        let perf = |metric: &str| recorded(&golden, &format!("tma_{metric}"), core);
+        let labels = core.map(|core| format!(r#"{{pmu="{core}"}}"#)).unwrap_or_default();
+        let check = |metric: &str, expected| {
+            let series = format!("pmu_node_{metric}{labels}");
+            assert_close(scrape.get(&series), expected, 1e-5, &format!("{name} {series}"));
+        };
+        let atom = core == Some("cpu_atom");
+        for part in LEVEL_1.into_iter().chain(LEVEL_2.map(|names| names.0)) {
+            let ours = format!("topdown_{part}_ratio");
+            match part {
+                "memory_bound" | "heavy_operations" | "light_operations" if atom => {
+                    assert!(!scrape.has(&format!("{ours}{labels}")));
+                }
+                "fetch_latency" | "fetch_bandwidth" if atom => {
+                    check(&ours, perf(&format!("i{part}")) / 100.0)
+                }
+                _ => check(&ours, perf(part) / 100.0),
+            }
+        }
+        if atom {
+            check("ipc", perf("info_core_ipc"));
+            check("branch_mpki", 1000.0 / perf("info_br_inst_mix_ipmispredict"));
+            continue;
+        }
+        check("ipc", perf("info_thread_ipc"));
+        check("branch_mpki", 1000.0 / perf("info_bad_spec_ipmispredict"));
+        for (ours, theirs) in [
+            ("l1d", "l1mpki"),
+            ("l2", "l2mpki"),
+            ("llc", "l3mpki"),
+            ("dtlb", "tlb_load_stlb_mpki"),
+            ("itlb", "tlb_code_stlb_mpki"),
+        ] {
+            check(&format!("{ours}_mpki"), perf(&format!("info_memory_{theirs}")));
+        }
+        if core.is_none() {
+            check(
+                "l1i_mpki",
+                1000.0 * recorded(&golden, "l1_i_code_read_misses_with_prefetches_per_instr", None),
+            );
+        }
+    }
+}
+
+#[test]
+fn amd_topdown_and_misses_equal_perfs() {
+    let mut machine = Machine::new("amdzen4");
+    let exporter =
+        Exporter::start(machine.command(), "metrics: [topdown_l1, topdown_l2, misses, memory_remote]");
+    let (scrape, golden) = (machine.after(64, &exporter), machine.golden_metrics());
+    let perf = |metric: &str| recorded(&golden, metric, None);
+    for (ours, theirs) in LEVEL_2.into_iter().chain([("smt_contention", "smt_contention")]) {
+        assert_close(scrape.get(&format!("pmu_node_topdown_{ours}_ratio")), perf(theirs) / 100.0, 1e-5, ours);
+    }
+    let fills = ["near_memory", "far_memory", "near_cache", "far_cache"]
+        .map(|source| perf(&format!("l1_demand_data_cache_fills_from_{source}")));
+    let instructions = recorded_count(&machine, "ex_ret_instr");
+    for (ours, misses) in [
+        ("branch", recorded_count(&machine, "ex_ret_brn_misp")),
+        ("l1d", perf("l2_cache_accesses_from_l1_dc_misses")),
+        ("l1i", perf("l2_cache_accesses_from_l1_ic_misses")),
+        ("l2", perf("l2_cache_misses_from_l1_dc_miss")),
+        ("llc", fills.iter().sum()),
+        ("dtlb", perf("l2_dtlb_misses")),
+        ("itlb", perf("l2_itlb_misses")),
+    ] {
+        assert_close(
+            scrape.get(&format!("pmu_node_{ours}_mpki")),
+            1000.0 * misses / instructions,
+            1e-5,
+            ours,
+        );
+    }
+    assert_close(
+        scrape.get("pmu_node_memory_remote_ratio"),
+        fills[1] / (fills[0] + fills[1]),
+        1e-5,
+        "remote",
+    );
+}
+
+#[test]
+fn memory_traffic_and_power_equal_perfs() {
+    // These divide by the wall time, so the counters must follow the real clock.
+    let running = ["skylakex", "sapphirerapids", "alderlake", "amdzen4"].map(|name| {
+        let machine = Machine::new(name);
+        let mut command = machine.command();
+        command.env("VPMU_CLOCK", "real");
+        (Exporter::start(command, "metrics: [memory_traffic, power_draw]"), machine)
+    });
+    thread::sleep(Duration::from_secs(3));
+    for (exporter, machine) in &running {
+        let (scrape, golden) = (exporter.scrape(), machine.golden_metrics());
+        let perf = |metric: &str| recorded(&golden, metric, None);
+        let check = |metric: &str, expected| {
+            let series = format!("pmu_node_{metric}");
+            assert_close(scrape.get(&series), expected, 0.02, &format!("{} {series}", machine.name));
+        };
+        for (way, short) in [("read", "RD"), ("write", "WR")] {
+            let lines = |index| recorded_count(machine, &format!("UNC_MC{index}_{short}CAS_COUNT_FREERUN"));
+            let expected = match machine.name {
+                "alderlake" => 64.0 * (lines(0) + lines(1)),
+                "amdzen4" => 1e6 * perf(&format!("umc_mem_{way}_bandwidth")),
+                _ => 1e6 * perf(&format!("memory_bandwidth_{way}")),
+            };
+            check(&format!("memory_{way}_bytes_per_second"), expected);
+        }
+        check("package_power_watts", recorded_count(machine, "power/energy-pkg/"));
+        if ["skylakex", "sapphirerapids"].contains(&machine.name) {
+            check("dram_power_watts", recorded_count(machine, "power/energy-ram/"));
+            check("memory_remote_ratio", perf("numa_reads_addressed_to_remote_dram") / 100.0);
+        } else {
+            assert!(!scrape.has("pmu_node_dram_power") && !scrape.has("unknown_name"), "{}", scrape.text);
+        }
+    }
+}
+
+#[test]
+fn arm_topdown_equals_the_kernels_formulas() {
+    let scrape = |metrics: &str, tables: Option<_>| {
+        let mut machine = Machine::new("neoverse-n2");
+        let mut command = machine.command();
+        command.envs(tables.map(|path| ("PMU_EXPORTER_TABLES", path)));
+        let config = format!("per: [node, cgroup]\nmetrics: [{metrics}]\n{}", machine.cgroups(&["web"]));
+        let exporter = Exporter::start(command, &config);
+        machine.after(64, &exporter)
+    };
+    let (ours, theirs) = (scrape("topdown_l1", None), scrape("TopdownL1", Some(kernel_tables())));
+    for (scope, labels) in [("node", ""), ("cgroup", r#"{cgroup="/web"}"#)] {
+        for part in LEVEL_1 {
+            let series = |prefix| format!("pmu_{scope}_{prefix}{part}_ratio{labels}");
+            assert_close(ours.get(&series("topdown_")), theirs.get(&series("")), 1e-5, part);
+        }
     }
 }
