@@ -34,3 +34,17 @@ need_kernel_tables() {
     tar -xf "$PMU_EXPORTER_RIGS/tables/linux-$version".*.tar.xz -C "$RIG_WORK/linux-$version" --strip-components=1
   done
 }
+
+need_python_linters() {
+  [[ -x $RIG_WORK/venv/bin/mypy ]] || { python3 -m venv "$RIG_WORK/venv" && "$RIG_WORK/venv/bin/pip" install -q ruff mypy types-PyYAML PyYAML; }
+  PATH=$RIG_WORK/venv/bin:$PATH
+}
+
+# The peers of the benchmark, from newer suites than Debian 12's. Sets PERF and NODE_EXPORTER.
+need_peers() {
+  local debs=$PMU_EXPORTER_RIGS/rigs/debs.sh libraries=$RIG_WORK/perf73/usr/lib/x86_64-linux-gnu
+  [[ -x $RIG_WORK/perf73/usr/bin/perf ]] || "$debs" --deps trixie-backports amd64 "$RIG_WORK/perf73" linux-perf libc6
+  export NODE_EXPORTER=$RIG_WORK/node-exporter/usr/bin/prometheus-node-exporter
+  [[ -x $NODE_EXPORTER ]] || "$debs" sid amd64 "$RIG_WORK/node-exporter" prometheus-node-exporter
+  export PERF="$libraries/ld-linux-x86-64.so.2 --library-path $libraries $RIG_WORK/perf73/usr/bin/perf"
+}

@@ -111,7 +111,14 @@ impl Sampler {
     fn run(&mut self, messages: &mpsc::Receiver<Message>) {
         let mut next_tick = self.now() + TICK;
         loop {
-            match messages.recv_timeout(self.next_checkpoint.min(next_tick).saturating_sub(self.now())) {
+            let duty_change = self
+                .pipeline
+                .collector
+                .setup
+                .duty_cycle
+                .map(|cycle| cycle.next_change(self.pipeline.collector.read_at));
+            let due = self.next_checkpoint.min(next_tick).min(duty_change.unwrap_or(next_tick));
+            match messages.recv_timeout(due.saturating_sub(self.now())) {
                 Ok(Message::Snapshot(reply)) => {
                     let _ = reply.send(self.snapshot());
                     self.pipeline.feed_the_starved(self.now());
@@ -125,6 +132,9 @@ impl Sampler {
                 }
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
+            }
+            if duty_change.is_some_and(|due| self.now() >= due) {
+                self.pipeline.read(self.now());
             }
             if self.now() >= next_tick {
                 self.pipeline.tick(self.now());

@@ -30,7 +30,7 @@ const POLLING: Timespec = Timespec { tv_sec: 0, tv_nsec: 500_000_000 };
 /// Even with inotify, in case a change reached the tree by a way that sends no event.
 const RESCAN: Timespec = Timespec { tv_sec: 300, tv_nsec: 0 };
 /// Lets a burst of changes share one wake-up.
-const SETTLING: Duration = Duration::from_millis(20);
+const SETTLING: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Change {

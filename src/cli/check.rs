@@ -74,6 +74,9 @@ fn print_plan(out: &mut impl Write, plan: &Forecast) -> io::Result<()> {
                 "Cgroups      {} now under {root}, nested {nesting} deep; {} engine",
                 cgroups.matched, cgroups.engine
             )?;
+            if let Some(why) = &cgroups.why_not_bpf {
+                writeln!(out, "             not BPF: {why}")?;
+            }
         }
         None => writeln!(out)?,
     }

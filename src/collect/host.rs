@@ -14,7 +14,6 @@ use crate::{
     cgroup::hierarchy::tick_nanoseconds,
     kernel::perf::Target,
     machine::{cpuset::CpuSet, files, pmu::PmuKind, topology::Cpu},
-    plan::layout::Audience,
 };
 
 #[derive(Default)]
@@ -46,7 +45,7 @@ fn cpu_times(proc: &Path) -> BTreeMap<u32, [f64; 3]> {
 impl Host {
     /// Opens what is missing and closes what is not wanted.
     pub fn sync(&mut self, setup: &Setup, now: Duration) {
-        let wanted = site::wanted(&setup.layout, Audience::HOST, &setup.machine, setup.cpus.as_ref());
+        let wanted = site::wanted(&setup.layout, setup.host_audience(), &setup.machine, setup.cpus.as_ref());
         for cpu in setup.machine.topology.cpus.iter().filter(|cpu| setup.allows(cpu.number)) {
             self.cpus.entry(cpu.number).or_insert_with(|| (*cpu, Site::new(&setup.layout, now)));
         }

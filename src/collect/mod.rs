@@ -13,15 +13,16 @@ mod unit;
 use std::time::Duration;
 
 use self::{
-    cgroups::Cgroups,
+    cgroups::{Cgroups, choice::Choice},
     host::Host,
     site::{Site, Succession},
 };
 use crate::{
     cgroup::{hierarchy::Hierarchy, watch::Change},
-    kernel::descriptors::Descriptors,
+    config::DutyCycle,
+    kernel::{bpf::Hook, descriptors::Descriptors},
     machine::{Machine, cpuset::CpuSet, files::Roots, topology},
-    plan::layout::Layout,
+    plan::layout::{Audience, Layout},
 };
 
 /// Everything that decides which counters are open.
@@ -35,12 +36,18 @@ pub struct Setup {
     /// Or why there is none.
     pub hierarchy: Result<Hierarchy, String>,
     pub max_cgroups: usize,
+    pub engine: Choice,
+    pub duty_cycle: Option<DutyCycle>,
     /// Whether anything uses the times that come from /proc/stat, and from each cgroup's files.
     pub reads_clocks: bool,
     pub reads_cgroup_clocks: bool,
 }
 
 impl Setup {
+    pub fn host_audience(&self) -> Audience {
+        Audience::on_host(self.engine == Choice::Bpf)
+    }
+
     pub fn allows(&self, cpu: u32) -> bool {
         self.cpus.as_ref().is_none_or(|cpus| cpus.contains(cpu))
     }
@@ -56,9 +63,10 @@ pub struct Collector {
 }
 
 impl Collector {
-    pub fn new(setup: Setup, now: Duration) -> Self {
+    pub fn new(setup: Setup, hook: Option<Hook>, now: Duration) -> Self {
         let mut collector =
-            Self { setup, host: Host::default(), cgroups: Cgroups::default(), read_at: now, read_errors: 0 };
+            Self { setup, host: Host::default(), cgroups: Cgroups::new(), read_at: now, read_errors: 0 };
+        collector.cgroups.change_engine(&collector.setup, hook);
         collector.sync(now);
         collector.read(now);
         collector
@@ -67,16 +75,17 @@ impl Collector {
     /// Opens whatever should be open and is not.
     pub fn sync(&mut self, now: Duration) {
         self.host.sync(&self.setup, now);
-        self.cgroups.sync(&self.setup, now);
+        self.cgroups.sync(&self.setup, &self.host, now);
     }
 
     /// Changes to another setup, keeping the totals and descriptors of what goes on.
-    pub fn adopt(&mut self, setup: Setup, now: Duration) {
+    pub fn adopt(&mut self, setup: Setup, hook: Option<Hook>, now: Duration) {
         self.read(now);
         let old = std::mem::replace(&mut self.setup, setup);
         let succession = Succession { old: &old.layout, new: &self.setup.layout };
         let hosts = self.host.cpus.values_mut().map(|(_, site)| site);
         hosts.chain(self.cgroups.sites()).for_each(|site| site.carry_over(&succession, now));
+        self.cgroups.change_engine(&self.setup, hook);
         self.sync(now);
         self.read(now);
     }
@@ -90,7 +99,7 @@ impl Collector {
         let online =
             topology::online(&self.setup.roots.sys).unwrap_or_else(|| self.setup.machine.topology.online());
         let troubles = self.host.read(&self.setup, &online, now, elapsed);
-        self.read_errors += troubles.read_errors + self.cgroups.read(&self.setup, now, elapsed);
+        self.read_errors += troubles.read_errors + self.cgroups.read(&self.setup, &self.host, now);
         if !troubles.dissolved.is_empty() {
             let cpus: CpuSet = troubles.dissolved.iter().copied().collect();
             tracing::info!("CPU {cpus} has been offline, which ends its counters; reopening them");
@@ -99,8 +108,14 @@ impl Collector {
             self.sync(now);
             self.host.read(&self.setup, &online, now, Duration::ZERO);
         }
+        if !self.cgroups.is_in_step_with_duty_cycle(&self.setup, now) {
+            self.cgroups.sync(&self.setup, &self.host, now);
+        }
         let window = self.setup.window;
-        self.sites().for_each(|site| site.row.slide(now, window));
+        self.host.cpus.values_mut().for_each(|(_, site)| site.row.slide(now, window));
+        // A shorter window might hold no counting at all.
+        let window = window.max(self.setup.duty_cycle.map_or(window, |cycle| cycle.every));
+        self.cgroups.sites().for_each(|site| site.row.slide(now, window));
     }
 
     /// Marks the last reading as a place where a window may start.

@@ -90,7 +90,8 @@ impl<'a> Prober<'a> {
     pub fn refusals(&mut self, plan: &Plan, counting: Option<&Layout>) -> Vec<Option<Unavailable>> {
         let formulas =
             plan.outputs.iter().flat_map(|output| [&output.value].into_iter().chain(&output.threshold));
-        let used: HashSet<_> = formulas.flat_map(|formula| formula.counters()).collect();
+        let used: HashSet<_> =
+            formulas.flat_map(|formula| formula.counters()).chain(plan.cgroup_switches).collect();
         let proven: HashSet<_> =
             counting.iter().flat_map(|layout| &layout.slots).map(|slot| &slot.counter).collect();
         let refusal = |(id, (counter, _)): (usize, &(Counter, String))| {

@@ -46,6 +46,8 @@ pub struct Column(usize);
 #[derive(Debug, Clone)]
 pub struct Row {
     pub born: Duration,
+    /// How much time each counted moment stands for: more than 1 under a duty cycle.
+    pub weight: f64,
     totals: Vec<Tally>,
     states: Vec<State>,
     /// Oldest first, never empty. The first is where the window starts.
@@ -56,7 +58,8 @@ impl Column {
     pub const USER: Self = Self(0);
     pub const SYSTEM: Self = Self(1);
     pub const BUSY: Self = Self(2);
-    const CLOCKS: usize = 3;
+    pub const DURATION: Self = Self(3);
+    const CLOCKS: usize = 4;
 
     pub fn slot(slot: SlotId) -> Self {
         Self(Self::CLOCKS + slot)
@@ -127,6 +130,7 @@ impl Row {
         let totals = vec![Tally::default(); Column::CLOCKS + slots];
         Self {
             born: now,
+            weight: 1.0,
             states: vec![State::Absent; totals.len()],
             checkpoints: [(now, totals.clone())].into(),
             totals,
@@ -141,10 +145,6 @@ impl Row {
         self.totals[column.0] - self.checkpoints[0].1[column.0]
     }
 
-    pub fn window_start(&self) -> Duration {
-        self.checkpoints[0].0
-    }
-
     pub fn state(&self, column: Column) -> State {
         self.states[column.0]
     }
@@ -155,7 +155,14 @@ impl Row {
 
     /// A cgroup's column is live if any of its CPUs is.
     pub fn book(&mut self, column: Column, interval: Tally, state: State) {
-        self.totals[column.0] = self.totals[column.0] + interval;
+        let Tally { value, enabled, running, accounted } = interval;
+        let weighted = Tally {
+            value: value * self.weight,
+            enabled: enabled * self.weight,
+            running,
+            accounted: accounted * self.weight,
+        };
+        self.totals[column.0] = self.totals[column.0] + weighted;
         if self.states[column.0] != State::Live {
             self.states[column.0] = state;
         }

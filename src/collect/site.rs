@@ -146,6 +146,7 @@ impl Site {
 
     /// Books cumulative user, system and busy times. They can step back a tick, which is made up later.
     pub fn book_clocks(&mut self, times: [Option<f64>; 3], elapsed: f64) {
+        self.row.book(Column::DURATION, Tally::whole(elapsed, elapsed), State::Live);
         for ((column, last), time) in
             [Column::USER, Column::SYSTEM, Column::BUSY].into_iter().zip(&mut self.clocks).zip(times)
         {

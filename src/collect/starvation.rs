@@ -6,9 +6,13 @@ use rustix::io::Errno;
 
 use super::{
     Collector,
+    cgroups::choice::Choice,
     unit::{Member, Unit},
 };
-use crate::{kernel::perf::Target, plan::layout::Layout};
+use crate::{
+    kernel::perf::Target,
+    plan::layout::{Audience, Layout},
+};
 
 /// Nanoseconds without a turn that rotation cannot explain. A turn lasts 10 ms at most.
 fn patience(layout: &Layout) -> u64 {
@@ -52,7 +56,15 @@ impl Collector {
         let (setup, patience) = (&self.setup, patience(&self.setup.layout));
         let counter = |member: &Member| &setup.layout.slots[member.slot].counter;
         let is_topdown = |member: &Member| counter(member).is_slots() || counter(member).needs_slots;
-        let can_split = |unit: &Unit| unit.members.len() > 1 && !unit.members.iter().all(is_topdown);
+        // The BPF program takes one pair of times for a whole group.
+        let is_wired = |member: &Member| {
+            setup.engine == Choice::Bpf && setup.layout.slots[member.slot].audience.meets(Audience::CGROUPS)
+        };
+        let can_split = |unit: &Unit| {
+            unit.members.len() > 1
+                && !unit.members.iter().all(is_topdown)
+                && !unit.members.iter().any(is_wired)
+        };
         for (&cpu, (_, site)) in &mut self.host.cpus {
             let starved: Vec<_> =
                 site.units.extract_if(.., |unit| unit.waiting() >= patience && can_split(unit)).collect();

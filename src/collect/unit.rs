@@ -1,5 +1,7 @@
 //! One group of counters, open on one CPU.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use rustix::io::Errno;
 
 use super::{
@@ -25,6 +27,8 @@ pub struct Member {
 }
 
 pub struct Unit {
+    /// Tells it from an earlier unit that had the same descriptor numbers.
+    pub serial: u64,
     pub cpu: u32,
     pub group: usize,
     pub members: Vec<Member>,
@@ -69,7 +73,16 @@ impl Unit {
     ) -> Self {
         let (Target::Cpu(cpu) | Target::Cgroup { cpu, .. }) = target;
         let open = open_group(descriptors, layout, &members, target);
-        Self { cpu, group, members, open, scaler: Scaler::default(), pace: 0 }
+        static OPENED: AtomicU64 = AtomicU64::new(0);
+        Self {
+            serial: OPENED.fetch_add(1, Ordering::Relaxed),
+            cpu,
+            group,
+            members,
+            open,
+            scaler: Scaler::default(),
+            pace: 0,
+        }
     }
 
     /// Harmless on a unit that already counts.
@@ -81,6 +94,10 @@ impl Unit {
 
     fn leader(&self) -> Option<&Descriptor> {
         Some(&self.open.as_ref().ok()?.first()?.0)
+    }
+
+    pub fn descriptor(&self, slot: SlotId) -> Option<&Descriptor> {
+        Some(&self.open.as_ref().ok()?[self.members.iter().position(|member| member.slot == slot)?].0)
     }
 
     pub fn refusal(&self) -> Option<Errno> {

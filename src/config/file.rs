@@ -73,6 +73,17 @@ pub struct Cgroups {
     pub max: Option<u32>,
     /// How cgroups are counted. Default: auto.
     pub engine: Option<Word<Engine>>,
+    /// Count cgroups for only a part of the time, and scale up. Default: count always.
+    pub duty_cycle: Option<DutyCycle>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a mapping such as {count: 10s, every: 60s}")]
+pub struct DutyCycle {
+    /// How long to count for.
+    pub count: Span,
+    /// How often to start.
+    pub every: Span,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
@@ -80,6 +91,7 @@ pub struct Cgroups {
 pub enum Engine {
     #[default]
     Auto,
+    Bpf,
     Native,
 }
 

@@ -29,6 +29,8 @@ use crate::machine::cpuset::CpuSet;
 
 const DEFAULT: &str = include_str!("../../config/default.yaml");
 const MAX_PATTERNS: usize = 2000;
+const MAX_CGROUPS: u32 = 100_000;
+const SHORTEST: Duration = Duration::from_millis(100);
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 #[derive(Debug, Clone)]
@@ -49,6 +51,35 @@ pub struct Cgroups {
     pub exclude: Vec<Pattern>,
     pub max: usize,
     pub engine: Engine,
+    pub duty_cycle: Option<DutyCycle>,
+}
+
+/// Counts for `count` at the start of each `every`.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct DutyCycle {
+    pub count: Duration,
+    pub every: Duration,
+}
+
+impl DutyCycle {
+    /// `None` if it never pauses.
+    fn check(file: &file::DutyCycle, place: &Place) -> Result<Option<Self>, Problem> {
+        let every = within(file.every, SHORTEST..=DAY, &place.key("every"))?;
+        let count = within(file.count, SHORTEST..=every, &place.key("count"))?;
+        Ok((count < every).then_some(Self { count, every }))
+    }
+
+    fn phase(&self, now: Duration) -> Duration {
+        Duration::from_nanos((now.as_nanos() % self.every.as_nanos()) as u64)
+    }
+
+    pub fn counts_at(&self, now: Duration) -> bool {
+        self.phase(now) < self.count
+    }
+
+    pub fn next_change(&self, now: Duration) -> Duration {
+        now - self.phase(now) + if self.counts_at(now) { self.count } else { self.every }
+    }
 }
 
 fn default_document() -> Document {
@@ -84,7 +115,7 @@ impl Config {
         let window = file.window.unwrap_or(Span(Duration::from_secs(30)));
         Ok(Self {
             selection,
-            window: within(window, Duration::from_millis(100)..=DAY, &top.key("window"))?,
+            window: within(window, SHORTEST..=DAY, &top.key("window"))?,
             cpus: file.cpus.map(|text| cpus(&text, &top.key("cpus"))).transpose()?,
             tables: file.tables.map(|path| document.resolve(&path)),
             cgroups: Cgroups::check(file.cgroups.unwrap_or_default(), document, &top.key("cgroups"))?,
@@ -95,11 +126,8 @@ impl Config {
 
 impl Cgroups {
     fn check(file: file::Cgroups, document: &Document, place: &Place) -> Result<Self, Problem> {
-        if file.max == Some(0) {
-            return Err(place
-                .key("max")
-                .problem("`max` must be at least 1")
-                .hint("to count none, drop the scope"));
+        if file.max.is_some_and(|max| !(1..=MAX_CGROUPS).contains(&max)) {
+            return Err(place.key("max").problem(format!("`max` must be between 1 and {MAX_CGROUPS}")));
         }
         Ok(Self {
             root: file.root.map(|path| document.resolve(&path)),
@@ -107,6 +135,9 @@ impl Cgroups {
             exclude: patterns(file.exclude, &place.key("exclude"))?,
             max: file.max.unwrap_or(2000) as usize,
             engine: file.engine.unwrap_or_default().0,
+            duty_cycle: file
+                .duty_cycle
+                .map_or(Ok(None), |cycle| DutyCycle::check(&cycle, &place.key("duty_cycle")))?,
         })
     }
 }

@@ -1,5 +1,6 @@
 //! The boundary with the kernel: the only place for `unsafe`.
 
+pub mod bpf;
 pub mod descriptors;
 pub mod errno;
 #[allow(unsafe_code)]

@@ -7,12 +7,12 @@ use serde::Serialize;
 use super::prepare::{self, Prepared, held_by_watchdog};
 use crate::{
     cgroup::walk::walk,
-    collect::probe::Prober,
-    config::{Config, file::Engine, value::Scope},
+    collect::{Setup, cgroups::choice::Choice, probe::Prober},
+    config::{Config, value::Scope},
     plan::{
         Output,
         counter::Counter,
-        layout::{Audience, Group, Layout},
+        layout::{Audience, Group},
         skipped::Unavailable,
     },
 };
@@ -36,6 +36,7 @@ pub struct Forecast {
 pub struct CgroupForecast {
     pub root: String,
     pub engine: &'static str,
+    pub why_not_bpf: Option<String>,
     pub matched: usize,
     /// How many watched cgroups one task can be in at once.
     pub nesting: usize,
@@ -90,11 +91,12 @@ fn shares(queue: &[Vec<&Counter>], prober: &mut Prober) -> Vec<f64> {
 }
 
 /// The coverage of each group for the host, and for a cgroup that is `nesting` deep among watched ones.
-fn coverages(layout: &Layout, nesting: usize, prober: &mut Prober) -> BTreeMap<(usize, bool), f64> {
+fn coverages(setup: &Setup, nesting: usize, prober: &mut Prober) -> BTreeMap<(usize, bool), f64> {
+    let layout = &setup.layout;
     let mut queues = BTreeMap::<_, Vec<(usize, bool)>>::new();
     for in_cgroup in [false].into_iter().chain(vec![true; nesting]) {
         for (index, group) in
-            layout.groups.iter().enumerate().filter(|(_, g)| !members(layout, g, in_cgroup).is_empty())
+            layout.groups.iter().enumerate().filter(|(_, g)| !members(setup, g, in_cgroup).is_empty())
         {
             queues.entry(&layout.anchor(group).pmu).or_default().push((index, in_cgroup));
         }
@@ -106,7 +108,7 @@ fn coverages(layout: &Layout, nesting: usize, prober: &mut Prober) -> BTreeMap<(
             let queue: Vec<_> = queue.iter().filter(|(_, in_cgroup)| with_cgroups || !in_cgroup).collect();
             let counters: Vec<_> = queue
                 .iter()
-                .map(|&&(index, in_cgroup)| members(layout, &layout.groups[index], in_cgroup))
+                .map(|&&(index, in_cgroup)| members(setup, &layout.groups[index], in_cgroup))
                 .collect();
             for (&key, share) in
                 queue.into_iter().zip(shares(&counters, prober)).filter(|(key, _)| key.1 == with_cgroups)
@@ -118,16 +120,21 @@ fn coverages(layout: &Layout, nesting: usize, prober: &mut Prober) -> BTreeMap<(
     coverages
 }
 
-fn members<'a>(layout: &'a Layout, group: &Group, in_cgroup: bool) -> Vec<&'a Counter> {
-    let slots = layout.members(group, if in_cgroup { Audience::CGROUPS } else { Audience::HOST });
-    slots.into_iter().map(|slot| &layout.slots[slot].counter).collect()
+/// What is opened of a group on a CPU, or for one cgroup on a CPU.
+fn members<'a>(setup: &'a Setup, group: &Group, in_cgroup: bool) -> Vec<&'a Counter> {
+    let slots = match in_cgroup {
+        true if setup.engine == Choice::Bpf => Vec::new(),
+        true => setup.layout.members(group, Audience::CGROUPS),
+        false => setup.layout.members(group, setup.host_audience()),
+    };
+    slots.into_iter().map(|slot| &setup.layout.slots[slot].counter).collect()
 }
 
 impl Prepared {
     fn descriptors(&self, in_cgroup: bool) -> usize {
         let (setup, layout) = (&self.setup, &self.setup.layout);
         let cpus = |group| layout.anchor(group).cpus(&setup.machine, setup.cpus.as_ref()).iter().count();
-        layout.groups.iter().map(|group| members(layout, group, in_cgroup).len() * cpus(group)).sum()
+        layout.groups.iter().map(|group| members(setup, group, in_cgroup).len() * cpus(group)).sum()
     }
 
     fn cgroups(&self, config: &Config) -> Option<CgroupForecast> {
@@ -137,9 +144,8 @@ impl Prepared {
             |path: &std::path::PathBuf| path.ancestors().filter(|above| found.contains_key(*above)).count();
         Some(CgroupForecast {
             root: root.display().to_string(),
-            engine: match config.cgroups.engine {
-                Engine::Auto | Engine::Native => "native",
-            },
+            engine: self.setup.engine.name(),
+            why_not_bpf: if let Choice::Native(why) = &self.setup.engine { why.clone() } else { None },
             matched: found.len(),
             nesting: found.keys().map(depth).max().unwrap_or(1),
             descriptors_each: self.descriptors(true),
@@ -167,15 +173,24 @@ impl Prepared {
         let counted = cgroups.as_ref().map_or(0, |cgroups| cgroups.matched.min(setup.max_cgroups));
         let held = held_by_watchdog(&setup.machine);
         let mut prober = Prober::new(&setup.descriptors, &setup.machine, setup.cpus.as_ref(), &held);
-        let coverages = coverages(layout, cgroups.as_ref().map_or(0, |cgroups| cgroups.nesting), &mut prober);
+        let coverages = coverages(setup, cgroups.as_ref().map_or(0, |cgroups| cgroups.nesting), &mut prober);
         let group = |(index, group): (usize, &Group)| GroupForecast {
             pmu: Some(layout.anchor(group))
                 .filter(|c| c.is_hardware())
                 .map_or("software".into(), |c| c.pmu.to_string()),
             cpus: layout.anchor(group).cpus(&setup.machine, setup.cpus.as_ref()).to_string(),
-            events: layout.slots[group.slots.clone()].iter().map(|slot| slot.name.clone()).collect(),
+            events: (layout.slots[group.slots.clone()].iter())
+                .filter(|slot| {
+                    slot.audience.meets(setup.host_audience()) || slot.audience.meets(Audience::CGROUPS)
+                })
+                .map(|slot| slot.name.clone())
+                .collect(),
             coverage: coverages.get(&(index, false)).copied(),
-            cgroup_coverage: coverages.get(&(index, true)).copied(),
+            cgroup_coverage: (coverages.get(&(index, setup.engine != Choice::Bpf)))
+                .filter(|_| !layout.members(group, Audience::CGROUPS).is_empty())
+                .map(|share| {
+                    share * setup.duty_cycle.map_or(1.0, |cycle| cycle.count.div_duration_f64(cycle.every))
+                }),
         };
         let (mut families, mut thresholds, mut coverage_series) = (Vec::new(), 0, BTreeMap::new());
         for (output, binding) in self.plan.outputs.iter().zip(&layout.bindings) {
@@ -207,7 +222,13 @@ impl Prepared {
             kernel_tables: self.catalog.kernel_tables.as_ref().map(|source| {
                 source.show(self.catalog.kernel_model.as_deref().unwrap_or("".as_ref())).display().to_string()
             }),
-            groups: layout.groups.iter().enumerate().map(group).collect(),
+            groups: layout
+                .groups
+                .iter()
+                .enumerate()
+                .map(group)
+                .filter(|group| !group.events.is_empty())
+                .collect(),
             descriptors: self.descriptors(false) + counted * self.descriptors(true),
             descriptor_budget: setup.descriptors.budget(),
             series: families.iter().map(|family| family.series).sum::<usize>()

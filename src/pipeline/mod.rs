@@ -17,7 +17,7 @@ use self::{
 };
 use crate::{
     cgroup::watch::{Change, Watch, Watcher},
-    collect::Collector,
+    collect::{Collector, cgroups::choice::Choice},
     config::Config,
     kernel::memory,
     plan::{Plan, layout::Previous},
@@ -38,6 +38,16 @@ pub struct Pipeline {
     wake: Wake,
 }
 
+fn announce(engine: &Choice) {
+    match engine {
+        Choice::None => {}
+        Choice::Native(Some(why)) => {
+            tracing::warn!("counting cgroups with the native engine, which costs more than BPF: {why}")
+        }
+        chosen => tracing::info!("counting cgroups with the {} engine", chosen.name()),
+    }
+}
+
 impl Pipeline {
     /// Opens the counters. The tables are not kept.
     pub fn start(
@@ -47,10 +57,11 @@ impl Pipeline {
         wake: Wake,
         now: Duration,
     ) -> Self {
-        let Prepared { plan, setup, catalog, probes } = prepared;
+        let Prepared { plan, setup, hook, catalog, probes } = prepared;
         let health = Health { microarchitecture: catalog.microarchitecture(), ..Health::default() };
         drop(catalog);
-        let collector = Collector::new(setup, now);
+        announce(&setup.engine);
+        let collector = Collector::new(setup, hook, now);
         drop(probes);
         let mut pipeline = Self {
             environment,
@@ -81,14 +92,21 @@ impl Pipeline {
         now: Duration,
     ) -> Result<(), Error> {
         let previous = Previous { layout: &self.collector.setup.layout, regroup };
-        let prepared = self.environment.prepare(&config, &self.mender.held, Some(previous))?;
+        let prepared = self.environment.prepare(
+            &config,
+            &self.mender.held,
+            Some((previous, self.collector.cgroups.bpf_size())),
+        )?;
         if strict {
             prepared.insist()?;
         }
         self.mender.planned(now);
         self.config = config;
         self.plan = prepared.plan;
-        self.collector.adopt(prepared.setup, now);
+        if prepared.setup.engine != self.collector.setup.engine {
+            announce(&prepared.setup.engine);
+        }
+        self.collector.adopt(prepared.setup, prepared.hook, now);
         self.watch_cgroups(now);
         drop(prepared.catalog);
         memory::release();

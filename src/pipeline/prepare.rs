@@ -10,10 +10,14 @@ use crate::{
     cgroup::{hierarchy::Hierarchy, select::Selector},
     collect::{
         Setup,
+        cgroups::choice::{Choice, load_bpf},
         probe::{Held, Prober},
     },
-    config::{Config, document},
-    kernel::descriptors::{Descriptor, Descriptors},
+    config::{Config, document, file::Engine},
+    kernel::{
+        bpf::{Hook, Size},
+        descriptors::{Descriptor, Descriptors},
+    },
     machine::{Machine, files::Roots},
     plan::{
         self, Operand, Options, Plan, Skipped,
@@ -33,6 +37,8 @@ pub enum Error {
     NoCpus(PathBuf),
     #[error("--strict, and not everything can be counted:\n{0}")]
     Strict(String),
+    #[error("`engine: bpf` cannot work here: {0}, or set `engine: auto`")]
+    NoBpf(String),
 }
 
 /// What the command line and the process add to a config.
@@ -50,6 +56,8 @@ pub struct Environment {
 pub struct Prepared {
     pub plan: Plan,
     pub setup: Setup,
+    /// Loaded, but not attached.
+    pub hook: Option<Hook>,
     pub catalog: Catalog,
     /// To be dropped once the real counters are open.
     pub probes: Vec<Descriptor>,
@@ -75,18 +83,38 @@ fn uses_file_clocks(plan: &Plan, on_host: bool) -> bool {
     operands.any(|operand| matches!(operand, Operand::Clock(clock, _) if *clock != Clock::Duration))
 }
 
+fn choose_engine(
+    config: &Config,
+    setup: &Setup,
+    loaded: Option<Size>,
+) -> Result<(Choice, Option<Hook>), Error> {
+    if config.selection.scopes().iter().all(|scope| scope.is_host()) {
+        return Ok((Choice::None, None));
+    }
+    if config.cgroups.engine == Engine::Native {
+        return Ok((Choice::Native(None), None));
+    }
+    match load_bpf(setup, loaded) {
+        Ok(hook) => Ok((Choice::Bpf, hook)),
+        Err(why) if config.cgroups.engine == Engine::Bpf => Err(Error::NoBpf(why)),
+        Err(why) => Ok((Choice::Native(Some(why)), None)),
+    }
+}
+
 impl Environment {
     pub fn tables_for<'a>(&'a self, configured: Option<&'a Path>) -> Option<&'a Path> {
         self.tables.as_deref().or(configured).or(self.installed_tables.as_deref())
     }
 
-    /// `held` adds to what the watchdog is known to hold. Groups of `previous` are kept where they still serve.
+    /// `held` adds to what the watchdog is known to hold. Groups of `previous` are kept
+    /// where they still serve, and so is its BPF engine, of the given size.
     pub fn prepare(
         &self,
         config: &Config,
         held: &Held,
-        previous: Option<Previous>,
+        previous: Option<(Previous, Option<Size>)>,
     ) -> Result<Prepared, Error> {
+        let (previous, loaded) = previous.unzip();
         let machine = Machine::read(&self.roots);
         if machine.topology.cpus.is_empty() {
             return Err(Error::NoCpus(self.roots.sys.clone()));
@@ -108,7 +136,7 @@ impl Environment {
         let probes = std::mem::take(&mut prober.tracepoints);
         drop(prober);
 
-        let setup = Setup {
+        let mut setup = Setup {
             descriptors: self.descriptors.clone(),
             roots: self.roots.clone(),
             machine,
@@ -117,10 +145,14 @@ impl Environment {
             window: config.window,
             hierarchy: Hierarchy::find(&self.roots, config.cgroups.root.as_deref()),
             max_cgroups: config.cgroups.max,
+            engine: Choice::None,
+            duty_cycle: config.cgroups.duty_cycle,
             reads_clocks: uses_file_clocks(&plan, true) || !plan.pulses.is_empty(),
             reads_cgroup_clocks: uses_file_clocks(&plan, false),
         };
-        Ok(Prepared { plan, setup, catalog, probes })
+        let (engine, hook) = choose_engine(config, &setup, loaded.flatten())?;
+        setup.engine = engine;
+        Ok(Prepared { plan, setup, hook, catalog, probes })
     }
 }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::{
     Asked, Company, Formula, Operand, Options, Output, Plan, Skipped, clashes,
     context::{Context, View},
+    counter::Counter,
     encode::Encoder,
     lower::{Lowering, too_large},
     naming::SeriesName,
@@ -25,6 +26,8 @@ use crate::{
     machine::{Machine, pmu::PmuKind, topology::Cpu},
     syntax::{event::Item, modifiers::Modifiers},
 };
+
+const CGROUP_SWITCHES: u64 = 11;
 
 struct Compiler<'a> {
     context: Context<'a>,
@@ -47,7 +50,10 @@ pub fn compile(
     for request in &selection.metrics {
         compiler.add_metrics(request, &selection.formulas)?;
     }
-    let Compiler { context, outputs, skipped } = compiler;
+    let Compiler { mut context, outputs, skipped } = compiler;
+    let has_cgroups = outputs.iter().any(|output| !output.asked.scope.is_host());
+    let cgroup_switches =
+        has_cgroups.then(|| context.intern("cgroup-switches", Counter::software(CGROUP_SWITCHES)));
     let pulses = context
         .counters
         .iter()
@@ -55,7 +61,14 @@ pub fn compile(
         .filter(|c| context.encoder.is_pulse(c))
         .cloned()
         .collect();
-    let plan = Plan { pulses, counters: context.counters, outputs, skipped, hybrid: machine.is_hybrid() };
+    let plan = Plan {
+        pulses,
+        cgroup_switches,
+        counters: context.counters,
+        outputs,
+        skipped,
+        hybrid: machine.is_hybrid(),
+    };
     if options.keep_repeats { Ok(plan) } else { clashes::settle(plan) }
 }
 

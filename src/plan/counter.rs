@@ -107,6 +107,11 @@ impl Counter {
         self.kind != PmuKind::Software
     }
 
+    /// `cpu-clock` or `task-clock`, which count nanoseconds.
+    pub fn is_clock(&self) -> bool {
+        self.attr.pmu_type == TYPE_SOFTWARE && self.attr.config[0] <= 1
+    }
+
     pub fn is_slots(&self) -> bool {
         self.kind == PmuKind::Core && self.attr.pmu_type == TYPE_RAW && self.attr.config[0] == SLOTS
     }

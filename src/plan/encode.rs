@@ -108,10 +108,9 @@ impl Encoder<'_> {
             let hardware = legacy::hardware(&name).map(|config| generic(LEGACY_HARDWARE, config));
             return hardware.or_else(|| legacy::cache(&name).map(|config| generic(LEGACY_CACHE, config)));
         }
-        let config = legacy::software(&name).filter(|_| pmu.pmu_type == TYPE_SOFTWARE)?;
-        let is_clock = name.ends_with("-clock");
-        let scale_unit = if is_clock { ScaleUnit::new(1e-6, "msec") } else { ScaleUnit::default() };
-        Some(Named { scale_unit, ..generic("config", config) })
+        legacy::software(&name)
+            .filter(|_| pmu.pmu_type == TYPE_SOFTWARE)
+            .map(|config| generic("config", config))
     }
 
     /// Encodes `pmu/terms/`, of which one may be the name of an event.

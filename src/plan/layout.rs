@@ -24,7 +24,14 @@ pub struct Audience(u8);
 
 impl Audience {
     pub const HOST: Self = Self(1);
-    pub const CGROUPS: Self = Self(!1);
+    pub const CGROUPS: Self = Self(0b1110);
+    /// What the host counts only on behalf of the native engine.
+    const NATIVE_ENGINE: Self = Self(0b1_0000);
+
+    /// What is opened on each CPU: with BPF, the cgroups' counters too.
+    pub fn on_host(with_bpf: bool) -> Self {
+        Self(Self::HOST.0 | if with_bpf { Self::CGROUPS.0 } else { Self::NATIVE_ENGINE.0 })
+    }
 
     pub fn of(scope: Scope) -> Self {
         if scope.is_host() { Self::HOST } else { Self(1 << (scope as u8 - Scope::Cpu as u8)) }
@@ -76,6 +83,7 @@ pub struct Layout {
     pub bindings: Vec<Result<Binding, Unavailable>>,
     /// One refused counter for each PMU and reason that may pass.
     pub worth_retrying: Vec<Counter>,
+    pub cgroup_switches: Option<SlotId>,
 }
 
 /// Counters can share a group only within a class: one PMU, or software, on the same CPUs.
@@ -224,6 +232,9 @@ impl Layout {
             ));
         }
 
+        let switches = plan.cgroup_switches.filter(|&id| verdicts.refusals[id].is_none());
+        let switches = switches.and_then(|id| builder.ask(&[id], Company::Any, false, false).pop());
+
         let refused = plan
             .counters
             .iter()
@@ -239,6 +250,8 @@ impl Layout {
             let binding = needs.map(|(needs, threshold)| layout.bind(output, threshold, &needs, &packings));
             layout.bindings.push(binding);
         }
+        layout.cgroup_switches =
+            switches.and_then(|need| layout.claim(&need, Audience::NATIVE_ENGINE, &packings));
         layout.add_sentinel(previous);
         layout
     }
@@ -323,23 +336,9 @@ impl Layout {
         let audience = Audience::of(output.asked.scope);
         let mut split = false;
         let mut slot_of = |id: CounterId| {
-            let (_, class, bundle) = needs.iter().find(|need| need.0 == id)?;
-            let (packing, first_group) = packings.get(class)?;
-            let home = packing.homes[*bundle];
-            split |= home.is_none();
-            let places =
-                packing.bins.iter().enumerate().filter(|(index, _)| home.is_none_or(|home| home == *index));
-            let places = places.filter_map(|(index, bin)| {
-                let leader = self.groups[first_group + index].slots.start;
-                Some((leader, leader + bin.members.iter().position(|&member| member == id)?))
-            });
-            // A copy that this scope counts anyway costs nothing.
-            let (leader, slot) =
-                places.min_by_key(|&(_, slot)| !self.slots[slot].audience.meets(audience))?;
-            if self.slots[leader].counter.is_slots() || self.slots[leader].counter.attr.must_lead() {
-                self.slots[leader].audience.add(audience);
-            }
-            self.slots[slot].audience.add(audience);
+            let need @ (_, class, bundle) = needs.iter().find(|need| need.0 == id)?;
+            split |= packings.get(class)?.0.homes[*bundle].is_none();
+            let slot = self.claim(need, audience, packings)?;
             self.slots[slot].exported |= output.series.is_counter;
             Some(slot)
         };
@@ -352,6 +351,30 @@ impl Layout {
         };
         let (value, threshold) = (slots(&output.value), threshold.map(slots));
         Binding { value, threshold, split }
+    }
+
+    /// Picks the slot that meets a need, and has it counted for `audience`.
+    fn claim(
+        &mut self,
+        (id, class, bundle): &Need,
+        audience: Audience,
+        packings: &BTreeMap<Class, (Packing, usize)>,
+    ) -> Option<SlotId> {
+        let (packing, first_group) = packings.get(class)?;
+        let home = packing.homes[*bundle];
+        let places =
+            packing.bins.iter().enumerate().filter(|(index, _)| home.is_none_or(|home| home == *index));
+        let places = places.filter_map(|(index, bin)| {
+            let leader = self.groups[first_group + index].slots.start;
+            Some((leader, leader + bin.members.iter().position(|member| member == id)?))
+        });
+        // A copy that this scope counts anyway costs nothing.
+        let (leader, slot) = places.min_by_key(|&(_, slot)| !self.slots[slot].audience.meets(audience))?;
+        if self.slots[leader].counter.is_slots() || self.slots[leader].counter.attr.must_lead() {
+            self.slots[leader].audience.add(audience);
+        }
+        self.slots[slot].audience.add(audience);
+        Some(slot)
     }
 
     /// A CPU that goes offline silently stops its events, and shows it only by dissolving their groups.

@@ -143,4 +143,6 @@ pub struct Plan {
     pub hybrid: bool,
     /// The counters that rise whenever a CPU works: cycles and instructions.
     pub pulses: Vec<Counter>,
+    /// Counted for the exporter's own series, if any scope is made of cgroups.
+    pub cgroup_switches: Option<CounterId>,
 }

@@ -3,9 +3,7 @@
 use globset::{Glob, GlobMatcher};
 
 use super::{
-    counter::{
-        Attr, Counter, TYPE_BREAKPOINT, TYPE_CACHE, TYPE_HARDWARE, TYPE_RAW, TYPE_SOFTWARE, TYPE_TRACEPOINT,
-    },
+    counter::{Attr, Counter, TYPE_BREAKPOINT, TYPE_CACHE, TYPE_HARDWARE, TYPE_RAW, TYPE_TRACEPOINT},
     encode::{Encoded, Encoder, Named, raw_config},
     skipped::{Reason, Unavailable},
 };
@@ -240,7 +238,7 @@ impl Encoder<'_> {
                     true => Source::Latency(named.retirement_latency.round()),
                     false => Source::Counters(instances.into_iter().map(modified).collect()),
                 },
-                scale_unit: clock_unit(&counter).unwrap_or(named.scale_unit),
+                scale_unit: if counter.is_clock() { ScaleUnit::new(1e-6, "msec") } else { named.scale_unit },
                 description: named.description,
             }
         };
@@ -317,12 +315,6 @@ impl Encoder<'_> {
         };
         raw().unwrap_or_else(|| counter.clone())
     }
-}
-
-/// The two software clocks count nanoseconds however they are spelt.
-fn clock_unit(counter: &Counter) -> Option<ScaleUnit> {
-    (counter.attr.pmu_type == TYPE_SOFTWARE && counter.attr.config[0] <= 1)
-        .then(|| ScaleUnit::new(1e-6, "msec"))
 }
 
 /// perf's `tool` PMU: the clocks, and the literals other than `slots`, which is a real event on x86.

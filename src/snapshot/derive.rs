@@ -1,11 +1,9 @@
 //! The value of one output for one subject, or why it has none.
 
-use std::time::Duration;
-
 use crate::{
     collect::{
         Collector,
-        row::{Column, Fault, State, Tally},
+        row::{Column, Fault, Row, State, Tally},
         subject::Part,
     },
     config::value::Scope,
@@ -44,6 +42,11 @@ fn clock_column(clock: Clock) -> Option<Column> {
     }
 }
 
+/// Wall time is not summed over CPUs.
+fn longest(parts: &[Part], duration: impl Fn(&Row) -> Tally) -> f64 {
+    parts.iter().map(|part| duration(part.row).value).fold(0.0, f64::max)
+}
+
 /// Succeeds if the column was read anywhere.
 fn liveness<'p>(column: Column, parts: impl Iterator<Item = &'p Part<'p>>) -> Result<(), Absence> {
     let mut absence = Absence::Undefined;
@@ -78,15 +81,11 @@ impl<'a> Deriver<'a> {
         }
     }
 
-    fn elapsed_since(&self, starts: impl Iterator<Item = Duration>) -> f64 {
-        starts.min().map_or(0.0, |start| self.collector.read_at.saturating_sub(start).as_nanos() as f64)
-    }
-
     fn total(&self, operand: &Operand, slots: &[SlotId], parts: &[Part]) -> Result<f64, Absence> {
         let sum = |column| parts.iter().map(|part| part.row.total(column)).sum::<Tally>();
         if let Operand::Clock(clock, _) = operand {
             let Some(column) = clock_column(*clock) else {
-                return Ok(self.elapsed_since(parts.iter().map(|p| p.row.born)));
+                return Ok(longest(parts, |row| row.total(Column::DURATION)));
             };
             return liveness(column, parts.iter()).map(|()| sum(column).value).map_err(|_| Absence::NoClock);
         }
@@ -181,7 +180,7 @@ impl<'a> Deriver<'a> {
             }
             Operand::Clock(clock, only) => {
                 let Some(column) = clock_column(*clock) else {
-                    return Ok(self.elapsed_since(parts.iter().map(|part| part.row.window_start())));
+                    return Ok(longest(parts, |row| row.window(Column::DURATION)));
                 };
                 let parts = || {
                     parts.iter().filter(|part| part.cpu.is_none_or(|cpu| only.allows(cpu, &setup.machine)))

@@ -6,7 +6,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::family::{Family, Kind};
 use crate::{
-    collect::Collector,
+    collect::{Collector, cgroups::choice::Choice},
     machine::files,
     plan::{Skipped, naming::BaseUnit},
 };
@@ -64,7 +64,7 @@ pub fn families(collector: &Collector, health: &Health) -> Vec<Family> {
     let mut families = vec![
         info("machine", "", "The processor, and what it runs under.", machine),
         info("exporter", "build", "The exporter's version.", [("version", env!("CARGO_PKG_VERSION"))]),
-        info("exporter", "engine", "How cgroups are counted.", [("engine", "native")]),
+        info("exporter", "engine", "How cgroups are counted.", [("engine", setup.engine.name())]),
         gauge("descriptors", None, "Open counter descriptors.").with([], setup.descriptors.in_use() as f64),
         gauge("descriptor_budget", None, "The most descriptors that counters may take.")
             .with([], setup.descriptors.budget() as f64),
@@ -80,6 +80,11 @@ pub fn families(collector: &Collector, health: &Health) -> Vec<Family> {
         counter("cpu", seconds, "The exporter's own CPU time.")
             .with([], cpu_time.tv_sec as f64 + cpu_time.tv_nsec as f64 / 1e9),
     ];
+    if setup.engine == Choice::Bpf || setup.layout.cgroup_switches.is_some() {
+        let help =
+            "Switches between cgroups that the engine acted on. Each costs the workload a little time.";
+        families.push(counter("cgroup_switches", None, help).with([], cgroups.switches));
+    }
     families.extend(resident_pages.map(|pages| {
         let bytes = pages * rustix::param::page_size() as f64;
         gauge("resident_memory", Some(BaseUnit::Bytes), "The exporter's own resident memory.").with([], bytes)

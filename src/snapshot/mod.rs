@@ -16,7 +16,8 @@ use self::{
 use crate::{
     collect::{
         Collector,
-        subject::{Labels, Subject},
+        row::Column,
+        subject::{Labels, Part, Subject},
     },
     config::value::Scope,
     plan::{Output, Plan, Skipped, layout::Binding, naming::BaseUnit},
@@ -162,7 +163,13 @@ impl<'a> Builder<'a> {
                     .extend(verdict.ok().map(|verdict| point(subject, labels, f64::from(verdict != 0.0))));
             }
         }
-        let why = missing::explain(worst, asked.scope, &self.collector.setup).filter(|_| points.is_empty());
+        // Under a second without a turn is only multiplexing.
+        let has_waited = |part: &Part| {
+            binding.value.iter().flatten().any(|&slot| part.row.window(Column::slot(slot)).enabled >= 1e9)
+        };
+        let is_news = points.is_empty()
+            && (worst != Absence::NotRunning || subjects.iter().flat_map(|s| &s.parts).any(has_waited));
+        let why = missing::explain(worst, asked.scope, &self.collector.setup).filter(|_| is_news);
         self.snapshot.missing.extend(why.map(|why| Skipped { asked: asked.clone(), why }));
         points
     }

@@ -9,7 +9,10 @@ use crate::common::{
 const CALLS: &str = "pmu_cgroup_syscalls_sys_enter_getppid_total";
 
 fn config(sandbox: &Sandbox, events: &str) -> String {
-    format!("per: [cgroup]\nevents: [{events}]\ncgroups: {{root: {:?}, include: ['*']}}", sandbox.root)
+    format!(
+        "per: [cgroup]\nevents: [{events}]\ncgroups: {{root: {:?}, engine: native, include: ['*']}}",
+        sandbox.root
+    )
 }
 
 #[test]
@@ -56,13 +59,12 @@ fn a_low_descriptor_limit_is_raised_and_then_drops_whole_cgroups() {
     (0..200).for_each(|n| sandbox.make(&n.to_string()));
     let config = config(&sandbox, "cs, faults") + "\ncpus: 0";
     let limited = ["sh", "-c", "ulimit -Sn 40; ulimit -Hn 200; exec \"$0\" \"$@\""];
-    let exporter =
-        Exporter::start(command(&limited), &(config.replace("include", "engine: native, include")));
+    let exporter = Exporter::start(command(&limited), &config);
     let scrape = exporter.scrape();
     assert_eq!(scrape.get("pmu_exporter_descriptor_budget"), 150.0);
     assert_eq!(
         [scrape.get("pmu_exporter_cgroups_watched"), scrape.get("pmu_exporter_cgroups_dropped")],
-        [74.0, 126.0]
+        [73.0, 127.0]
     );
     assert!(exporter.log().contains("ulimit"));
 }

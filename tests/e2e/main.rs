@@ -6,6 +6,7 @@ mod check;
 #[path = "../common/mod.rs"]
 mod common;
 mod counting;
+mod engines;
 mod http;
 mod privileges;
 mod stat;

@@ -97,7 +97,7 @@ fn refusals_are_explained_and_retried() {
 #[test]
 fn cgroups_past_the_kernels_limit_are_dropped_whole() {
     let mut machine = Machine::new("amdzen4");
-    machine.set("emfile_after=56");
+    machine.set("emfile_after=64");
     let config = format!("per: [cgroup]\nmetrics: [ipc]\n{}", machine.cgroups(&["a", "b", "c"]));
     let exporter = Exporter::start(machine.command(), &config);
     let scrape = machine.after(4, &exporter);

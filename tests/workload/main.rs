@@ -1,6 +1,48 @@
 //! Work of a known size: `workload CGROUP_DIRECTORY KIND AMOUNT`. It joins the cgroup first.
 
-use std::{env, error::Error, fs, hint::black_box, path::Path, process, thread, time::Duration};
+use std::{
+    env,
+    error::Error,
+    fs,
+    hint::black_box,
+    io::{self, Read, Write},
+    path::Path,
+    process, thread,
+    time::{Duration, Instant},
+};
+
+const PAGE: usize = 4096;
+
+/// Answers each byte on standard input, `amount` times or until it ends.
+fn echo(amount: usize) -> io::Result<()> {
+    let mut byte = [0];
+    for _ in 0..amount {
+        if rustix::io::read(io::stdin(), &mut byte)? == 0 {
+            break;
+        }
+        rustix::io::write(io::stdout(), &byte)?;
+    }
+    Ok(())
+}
+
+/// Plays ping-pong with an `echo` in `other`, and prints the nanoseconds of one switch.
+/// A low percentile of short chunks leaves out those that something else interrupted.
+fn ping(other: &str, chunks: usize) -> Result<(), Box<dyn Error>> {
+    const ROUNDS: usize = 100;
+    let mut command = process::Command::new(env::current_exe()?);
+    command.args([other, "echo", &(chunks * ROUNDS).to_string()]);
+    let mut partner = command.stdin(process::Stdio::piped()).stdout(process::Stdio::piped()).spawn()?;
+    let (mut to, mut from) = partner.stdin.take().zip(partner.stdout.take()).ok_or("no pipes")?;
+    let mut times = Vec::new();
+    for _ in 0..chunks {
+        let started = Instant::now();
+        (0..ROUNDS).try_for_each(|_| to.write_all(&[0]).and_then(|()| from.read_exact(&mut [0])))?;
+        times.push(started.elapsed());
+    }
+    times.sort();
+    println!("{}", times[chunks / 10].as_nanos() as f64 / (2 * ROUNDS) as f64);
+    Ok(partner.wait().map(drop)?)
+}
 
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<String> = env::args().skip(1).collect();
@@ -12,7 +54,17 @@ fn main() -> Result<(), Box<dyn Error>> {
     match kind.as_str() {
         "getppid" => (0..amount).for_each(|_| _ = black_box(rustix::process::getppid())),
         "sleeps" => (0..amount).for_each(|_| thread::sleep(Duration::from_micros(50))),
-        _ => return Err(format!("unknown kind {kind}").into()),
+        "faults" => {
+            black_box(vec![0u8; amount * PAGE]).iter_mut().step_by(PAGE).for_each(|byte| *black_box(byte) = 1)
+        }
+        "spin-ms" => {
+            let started = Instant::now();
+            while started.elapsed() < Duration::from_millis(amount as u64) {}
+        }
+        // Wakes every AMOUNT milliseconds, for at most ten minutes.
+        "tick-ms" => (0..600_000 / amount).for_each(|_| thread::sleep(Duration::from_millis(amount as u64))),
+        "echo" => echo(amount)?,
+        other => ping(other.strip_prefix("ping:").ok_or("unknown kind")?, amount)?,
     }
     Ok(())
 }

@@ -13,6 +13,7 @@ use crate::{
     cli::Failure,
     collect::{
         Setup,
+        cgroups::choice::load_bpf,
         probe::{Held, Prober},
     },
     config::{Config, document::Document},
@@ -79,16 +80,6 @@ fn usable_counters(pmu: &Pmu, setup: &Setup) -> usize {
     (1..=64).take_while(|&count| prober.fits(&vec![event; count])).count()
 }
 
-/// Why BPF cannot count cgroups here.
-fn bpf_problem(setup: &Setup) -> Option<String> {
-    let privileges = &setup.machine.privileges;
-    if !setup.roots.sys.join("kernel/btf/vmlinux").exists() {
-        return Some("the kernel has no BTF; use one built with CONFIG_DEBUG_INFO_BTF".into());
-    }
-    (!(privileges.sys_admin || privileges.bpf && privileges.perfmon))
-        .then(|| "this process lacks CAP_BPF or CAP_PERFMON; grant both".into())
-}
-
 fn host_problems(setup: &Setup, catalog: &Catalog) -> Vec<Problem> {
     let machine = &setup.machine;
     let has_core = machine.core_pmus().next().is_some();
@@ -103,7 +94,6 @@ fn host_problems(setup: &Setup, catalog: &Catalog) -> Vec<Problem> {
                 "only this process's own cgroup shows; mount the host's cgroup tree, and set cgroups.root to it",
             ),
         ),
-        ("BPF", bpf_problem(setup)),
         (
             "coverage",
             when(
@@ -162,7 +152,9 @@ pub fn examine(environment: Environment, given: &Config) -> Result<Report, Failu
     let usable_counters =
         machine.core_pmus().map(|pmu| (pmu.name.clone(), usable_counters(pmu, setup))).collect();
     problems.extend(host_problems(setup, &catalog));
-    let (bpf, descriptor_budget) = (bpf_problem(setup).is_none(), setup.descriptors.budget());
+    let no_bpf = load_bpf(setup, None).err();
+    let (bpf, descriptor_budget) = (no_bpf.is_none(), setup.descriptors.budget());
+    problems.extend(no_bpf.map(|detail| Problem { affects: "the BPF engine".into(), detail }));
     let cgroup_root = setup.hierarchy.as_ref().ok().map(|hierarchy| hierarchy.root.display().to_string());
 
     let epoch = Instant::now();

@@ -2,7 +2,7 @@ use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt};
 
 use crate::testing::{
     machines::{sapphire_rapids, without_pmu},
-    rig::Rig,
+    rig::{Rig, config, prepare},
 };
 
 const SWITCHES: &str = "per: cgroup\nevents: [cs]\ncgroups: {include: '*', exclude: 'not*'}";
@@ -95,4 +95,43 @@ fn without_a_hierarchy_only_the_cgroup_scope_goes() {
         .after(1)
         .is("pmu_node_cs_total", 3000.0)
         .unavailable("cs", "cgroup", "no_cgroups");
+}
+
+#[test]
+fn a_duty_cycle_scales_counters_and_shows_in_coverage() {
+    let tree = without_pmu("0");
+    tree.write("cgroup/a/x", "");
+    let yaml = "per: cgroup\nwindow: 1s\nevents: [cs]\nmetrics: [cpus_busy]\ncgroups: {include: a, duty_cycle: {count: 2s, every: 6s}}";
+    let mut rig = Rig::start(tree, yaml);
+    for (counted, is_open) in [
+        (1.0, true),
+        (2.0, false),
+        (2.0, false),
+        (2.0, false),
+        (2.0, false),
+        (2.0, true),
+        (3.0, true),
+        (4.0, false),
+        (4.0, false),
+    ] {
+        (rig.after(1).is(r#"pmu_cgroup_cs_total{cgroup="/a"}"#, counted * 300.0 * 3.0))
+            .is(r#"pmu_cgroup_cpus_busy{cgroup="/a"}"#, 0.1)
+            .is(r#"pmu_cgroup_coverage_ratio{cgroup="/a"}"#, 1.0 / 3.0);
+        rig.pipeline.collector.checkpoint();
+        assert_eq!(rig.kernel().events.values().any(|event| event.cgroup.is_some()), is_open);
+    }
+}
+
+#[test]
+fn check_shows_what_nesting_costs_the_native_engine() {
+    let tree = sapphire_rapids();
+    tree.write("cgroup/a/b/x", "");
+    for (include, coverage) in [("a", 1.0), ("'**'", 0.5)] {
+        let yaml = format!("per: cgroup\nevents: [r1, r2, r3, r4]\ncgroups: {{include: {include}}}");
+        let forecast = prepare(&tree, &yaml).unwrap().forecast(&config(&yaml));
+        assert_eq!(
+            forecast.groups.iter().find(|group| group.pmu == "cpu").unwrap().cgroup_coverage,
+            Some(coverage)
+        );
+    }
 }

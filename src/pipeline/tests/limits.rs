@@ -10,7 +10,7 @@ fn whole_cgroups_are_dropped_when_descriptors_run_short_and_let_in_later() {
     let mut rig = Rig::start_with(
         zen4("0-1"),
         "per: [node, cgroup]\nevents: [cs, faults]\ncgroups: {include: '*'}",
-        15,
+        17,
         |_| {},
     );
     ["a", "b", "c"].iter().for_each(|name| rig.make_cgroup(name));
@@ -18,7 +18,7 @@ fn whole_cgroups_are_dropped_when_descriptors_run_short_and_let_in_later() {
     (rig.after(1))
         .is("pmu_exporter_cgroups_watched", 2.0)
         .is("pmu_exporter_cgroups_dropped", 1.0)
-        .is("pmu_exporter_descriptors", 12.0)
+        .is("pmu_exporter_descriptors", 14.0)
         .lacks("/c");
     rig.remove_cgroup("a");
     rig.until(|rig| rig.pipeline.collector.cgroups.dropped.is_empty());

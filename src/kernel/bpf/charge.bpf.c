@@ -1,0 +1,191 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0 OR GPL-2.0-only
+//
+// Charges what each CPU's counters count to the nearest watched cgroup of whoever ran.
+// Rebuild charge.bpf.o with build.sh after any change. No headers, so the object depends on nothing else.
+
+typedef unsigned int u32;
+typedef unsigned long long u64;
+
+#define SEC(name) __attribute__((section(name), used))
+#define INLINE static inline __attribute__((always_inline))
+#define NUMBER(name, value) int(*name)[value]
+#define TYPE(name, type) typeof(type) *name
+
+// These agree with mod.rs.
+#define MAX_COLUMNS 256
+#define MAX_WORDS 1024
+#define LEADS 0x80000000u
+
+#define MAX_DEPTH 128
+#define MAX_ERRNO 4095
+
+enum { HASH = 1, ARRAY = 2, PERF_EVENT_ARRAY = 4, PERCPU_ARRAY = 6, ARRAY_OF_MAPS = 12 };
+enum { MMAPABLE = 1 << 10 };
+
+// Only the fields that are used. The loader finds their offsets in the running kernel.
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+struct kernfs_node { u64 id; };
+struct cgroup_subsys_state { struct cgroup *cgroup; struct cgroup_subsys_state *parent; };
+struct cgroup { struct cgroup_subsys_state self; struct kernfs_node *kn; };
+struct css_set { struct cgroup *dfl_cgrp; };
+struct task_struct { struct css_set *cgroups; };
+#pragma clang attribute pop
+
+struct reading { u64 count, enabled, running; };
+
+static void *(*const map_lookup)(void *map, const void *key) = (void *)1;
+static u32 (*const this_cpu)(void) = (void *)8;
+static u64 (*const read_count)(void *map, u64 index) = (void *)22;
+static long (*const read_with_times)(void *map, u64 index, struct reading *to, u32 size) = (void *)55;
+static struct task_struct *(*const current_task)(void) = (void *)158;
+
+struct cpu {
+	u64 cgroup;   // The id of the cgroup that is running.
+	u64 switches; // Not yet added to the totals.
+	u32 seat;     // Whom it is charged to; 0 is nobody.
+	u32 bank;     // Where the half of the totals that is being written starts.
+	u32 stride;   // Words for each seat.
+	u32 columns;  // Counters to read; 0 while stopped.
+	u64 last[MAX_WORDS];
+};
+
+// For each counter, its first word in a seat. One that LEADS a group has the two times after its count.
+struct plan { u32 columns[MAX_COLUMNS]; };
+
+struct { NUMBER(type, PERCPU_ARRAY); NUMBER(max_entries, 1); TYPE(key, u32); TYPE(value, struct cpu); } cpus SEC(".maps");
+struct { NUMBER(type, ARRAY); NUMBER(max_entries, 1); TYPE(key, u32); TYPE(value, struct plan); } plan SEC(".maps");
+// Cgroup id to seat.
+struct { NUMBER(type, HASH); NUMBER(max_entries, 1); TYPE(key, u64); TYPE(value, u32); } seats SEC(".maps");
+// Two banks of seats. Word 0 of the first counts switches.
+struct {
+	NUMBER(type, ARRAY); NUMBER(max_entries, 1); NUMBER(map_flags, MMAPABLE); TYPE(key, u32); TYPE(value, u64);
+} totals SEC(".maps");
+// Holds one perf array, indexed by CPU and column. aya would cut a plain one down to one entry for each CPU.
+struct perf_array { NUMBER(type, PERF_EVENT_ARRAY); NUMBER(max_entries, 1); NUMBER(key_size, 4); NUMBER(value_size, 4); };
+struct {
+	NUMBER(type, ARRAY_OF_MAPS); NUMBER(max_entries, 1); TYPE(key, u32); struct perf_array *values[];
+} counters SEC(".maps");
+
+INLINE void *first_of(void *map)
+{
+	u32 zero = 0;
+	return map_lookup(map, &zero);
+}
+
+INLINE void add(u32 index, u64 amount)
+{
+	u64 *total = map_lookup(&totals, &index);
+	if (total)
+		__sync_fetch_and_add(total, amount);
+}
+
+INLINE void advance(struct cpu *cpu, u32 seat_start, u32 word, u64 now)
+{
+	u64 *last = &cpu->last[word & (MAX_WORDS - 1)];
+	if (seat_start && now > *last)
+		add(seat_start + word, now - *last);
+	*last = now;
+}
+
+// Charges the slice that ends now. A counter that this CPU lacks fails to read, and is passed over.
+INLINE void charge(struct cpu *cpu)
+{
+	struct plan *wanted = first_of(&plan);
+	void *events = first_of(&counters);
+	if (!wanted || !events)
+		return;
+	u32 seat_start = cpu->seat ? cpu->bank + cpu->seat * cpu->stride : 0;
+	u64 first = (u64)this_cpu() * MAX_COLUMNS;
+#pragma nounroll
+	for (u64 i = 0; i < MAX_COLUMNS && i < cpu->columns; i++) {
+		u32 column = wanted->columns[i], word = column & ~LEADS;
+		struct reading now;
+		if (!(column & LEADS)) {
+			now.count = read_count(events, first + i);
+			if (now.count < (u64)-MAX_ERRNO)
+				advance(cpu, seat_start, word, now.count);
+		} else if (!read_with_times(events, first + i, &now, sizeof now)) {
+			advance(cpu, seat_start, word, now.count);
+			advance(cpu, seat_start, word + 1, now.enabled);
+			advance(cpu, seat_start, word + 2, now.running);
+		}
+	}
+}
+
+// Watched cgroups further up get their share in user space, so nesting costs nothing here.
+INLINE u32 seat_of(struct cgroup *cgroup)
+{
+#pragma nounroll
+	for (int depth = 0; depth < MAX_DEPTH; depth++) {
+		struct cgroup_subsys_state *parent = cgroup->self.parent;
+		if (!parent)
+			break;
+		u64 id = cgroup->kn->id;
+		u32 *seat = map_lookup(&seats, &id);
+		if (seat)
+			return *seat;
+		cgroup = parent->cgroup;
+	}
+	return 0;
+}
+
+// The cgroup is remembered when a task starts to run, so a task that is moved later cannot take its past along.
+INLINE int now_running(struct task_struct *task)
+{
+	struct cpu *cpu = first_of(&cpus);
+	if (!cpu || !cpu->columns)
+		return 0;
+	struct cgroup *cgroup = task->cgroups->dfl_cgrp;
+	u64 id = cgroup->kn->id;
+	if (id == cpu->cgroup)
+		return 0;
+	cpu->cgroup = id;
+	u32 seat = seat_of(cgroup);
+	if (seat == cpu->seat)
+		return 0;
+	charge(cpu);
+	cpu->seat = seat;
+	cpu->switches++;
+	return 0;
+}
+
+// All three programs run with interrupts or preemption off, so none interrupts another on its CPU.
+SEC("tp_btf/sched_switch")
+int on_switch(u64 *arguments)
+{
+	return now_running((struct task_struct *)arguments[2]);
+}
+
+// A task that moves itself may run on without a switch.
+SEC("tp_btf/cgroup_attach_task")
+int on_move(u64 *arguments)
+{
+	return now_running(current_task());
+}
+
+// Run on each CPU by user space, with the bank, the stride and the columns to go on with.
+SEC("raw_tp")
+int flush(u64 *arguments)
+{
+	struct cpu *cpu = first_of(&cpus);
+	if (!cpu)
+		return 0;
+	// A CPU that was stopped only takes its first readings.
+	if (!cpu->columns) {
+		cpu->seat = 0;
+		cpu->columns = arguments[2];
+	}
+	charge(cpu);
+	add(0, cpu->switches);
+	struct cgroup *cgroup = current_task()->cgroups->dfl_cgrp;
+	cpu->switches = 0;
+	cpu->cgroup = cgroup->kn->id;
+	cpu->seat = seat_of(cgroup);
+	cpu->bank = arguments[0];
+	cpu->stride = arguments[1];
+	cpu->columns = arguments[2];
+	return 0;
+}
+
+// The kernel lets only GPL-compatible programs read counters.
+char LICENSE[] SEC("license") = "Dual MIT/GPL";

@@ -1,0 +1,161 @@
+use std::{collections::BTreeSet, fs, thread, time::Duration};
+
+use rustix::process::Signal;
+
+use crate::{
+    check::run,
+    common::{
+        WITH_TRACEFS, assert_close, cgroups::Sandbox, command, eventually, exporter::Exporter, have,
+        scrape::Scrape,
+    },
+    privileges::{can_drop_privileges, start_as_nobody},
+};
+
+const CALLS: &str = "calls";
+
+fn config(sandbox: &Sandbox, engine: &str, more: &str) -> String {
+    let events = "[{event: 'syscalls:sys_enter_getppid', name: calls}, faults, cs, cpu-clock]";
+    format!(
+        "per: [cgroup]\nevents: {events}\nmetrics: [cpus_busy]\ncgroups: {{root: {:?}, engine: {engine}, {more}}}",
+        sandbox.root
+    )
+}
+
+fn start(sandbox: &Sandbox, engine: &str, more: &str) -> Exporter {
+    Exporter::start(command(WITH_TRACEFS), &config(sandbox, engine, more))
+}
+
+fn total(scrape: &Scrape, event: &str, cgroup: &str) -> f64 {
+    scrape.get(&format!(r#"pmu_cgroup_{event}_total{{cgroup="/{cgroup}"}}"#))
+}
+
+#[track_caller]
+fn bpf_sandbox() -> Option<Sandbox> {
+    let sandbox = Sandbox::new()?;
+    have(
+        sandbox.root.join("cgroup.controllers").exists() && fs::exists("/sys/kernel/btf/vmlinux").unwrap(),
+        "cgroup v2 and BTF",
+    )
+    .then_some(sandbox)
+}
+
+/// How many descriptors of one kind a process holds.
+fn holds(exporter: &Exporter, kind: &str) -> usize {
+    let links = fs::read_dir(format!("/proc/{}/fd", exporter.child.id()))
+        .unwrap()
+        .filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
+    links.filter(|target| target.to_string_lossy().replace('_', "-").contains(kind)).count()
+}
+
+#[test]
+fn the_two_engines_agree() {
+    let Some(sandbox) = bpf_sandbox() else { return };
+    ["a/b/deep", "other"].iter().for_each(|name| sandbox.make(name));
+    let exporters = ["native", "bpf"].map(|engine| start(&sandbox, engine, "include: ['*', a/b]"));
+    let mut sleeper = sandbox.workload("other", "sleeps", 10_000).spawn().unwrap();
+    // Each joins its cgroup and runs on without a switch.
+    (0..20).for_each(|_| sandbox.run("a/b/deep", "getppid", 2500));
+    sandbox.run("a", "getppid", 7);
+    sandbox.run("a/b", "faults", 200);
+    sleeper.wait().unwrap();
+    let [native, bpf] = exporters.each_ref().map(Exporter::scrape);
+    assert!(bpf.has(r#"engine="bpf""#) && bpf.get("pmu_exporter_cgroup_switches_total") > 10_000.0);
+    assert!(native.has(r#"engine="native""#) && native.get("pmu_exporter_cgroup_switches_total") > 10_000.0);
+    for (cgroup, calls) in [("a", 50_007.0), ("a/b", 50_000.0), ("other", 0.0)] {
+        assert_eq!([total(&native, CALLS, cgroup), total(&bpf, CALLS, cgroup)], [calls; 2]);
+        assert_eq!(total(&native, "faults", cgroup), total(&bpf, "faults", cgroup), "{cgroup}");
+    }
+    assert_close(total(&bpf, "cs", "other"), total(&native, "cs", "other"), 1e-3, "context switches");
+    let names = |scrape: &Scrape| {
+        scrape.series.keys().filter(|name| !name.contains("engine")).cloned().collect::<BTreeSet<_>>()
+    };
+    assert_eq!(names(&native), names(&bpf));
+}
+
+#[test]
+fn short_lived_children_count_for_their_parent_and_seats_are_reused_clean() {
+    let Some(sandbox) = bpf_sandbox() else { return };
+    sandbox.make("parent");
+    let exporter = start(&sandbox, "bpf", "include: ['**'], max: 2");
+    let descriptors = exporter.open_descriptors();
+    for (round, lifetime) in [50, 300, 50, 300].into_iter().enumerate() {
+        let child = format!("parent/{round}");
+        sandbox.make(&child);
+        thread::sleep(Duration::from_millis(lifetime));
+        sandbox.run(&child, "getppid", 1000);
+        sandbox.remove(&child);
+    }
+    exporter.watching(1);
+    ["fresh", "over"].iter().for_each(|name| sandbox.make(name));
+    let scrape =
+        exporter.scrape_until("a full map", |scrape| scrape.get("pmu_exporter_cgroups_dropped") == 1.0);
+    assert_eq!([total(&scrape, CALLS, "parent"), total(&scrape, CALLS, "fresh")], [4000.0, 0.0]);
+    eventually("descriptors not to depend on cgroups", || {
+        (exporter.open_descriptors() == descriptors).then_some(())
+    });
+}
+
+#[test]
+fn a_running_slice_is_in_the_scrape() {
+    let Some(sandbox) = bpf_sandbox() else { return };
+    sandbox.make("a");
+    let exporter = start(&sandbox, "bpf", "include: a");
+    let mut spinner = sandbox.workload("a", "spin-ms", 1500).spawn().unwrap();
+    let seconds = [(); 3].map(|()| total(&exporter.scrape(), "cpu_clock_seconds", "a"));
+    spinner.wait().unwrap();
+    assert!(seconds[0] < seconds[1] && seconds[1] < seconds[2], "{seconds:?}");
+}
+
+#[test]
+fn totals_go_on_across_reloads_and_changes_of_engine() {
+    let Some(sandbox) = bpf_sandbox() else { return };
+    sandbox.make("a");
+    let exporter = start(&sandbox, "bpf", "include: a");
+    for (round, (engine, more)) in
+        [("bpf", "max: 5000"), ("native", "max: 5"), ("bpf", "max: 5"), ("bpf", "max: 4")]
+            .into_iter()
+            .enumerate()
+    {
+        sandbox.run("a", "getppid", 100);
+        fs::write(exporter.config_file(), config(&sandbox, engine, &format!("include: a, {more}"))).unwrap();
+        let reloads = exporter.log().matches("reloaded").count();
+        exporter.signal(Signal::HUP);
+        eventually("the reload", || (exporter.log().matches("reloaded").count() > reloads).then_some(()));
+        assert_eq!(total(&exporter.scrape(), CALLS, "a"), 100.0 * (round + 1) as f64);
+    }
+}
+
+#[test]
+fn nothing_is_hooked_while_paused_or_without_a_cgroup_scope() {
+    let Some(sandbox) = bpf_sandbox() else { return };
+    assert_eq!(holds(&Exporter::start(command(&[]), "events: [cs]\ncgroups: {engine: bpf}"), "bpf"), 0);
+    sandbox.make("a");
+    let exporter = start(&sandbox, "bpf", "include: a, duty_cycle: {count: 1s, every: 2s}");
+    for links in [2, 0, 2] {
+        eventually("the hook to come or go", || (holds(&exporter, "bpf-link") == links).then_some(()));
+    }
+    sandbox.run("a", "sleeps", 1);
+    assert_close(exporter.scrape().get(r#"pmu_cgroup_coverage_ratio{cgroup="/a"}"#), 0.5, 1e-9, "coverage");
+}
+
+#[test]
+fn bpf_needs_two_capabilities_and_auto_says_why_it_falls_back() {
+    let Some(sandbox) = bpf_sandbox().filter(|_| can_drop_privileges()) else { return };
+    sandbox.make("a");
+    for (capabilities, engine) in [(",+perfmon,+bpf", "bpf"), (",+perfmon", "native")] {
+        let exporter = start_as_nobody(capabilities, &config(&sandbox, "auto", "include: a"));
+        sandbox.run("a", "faults", 100);
+        let scrape = exporter.scrape();
+        assert!(scrape.has(&format!(r#"engine="{engine}""#)) && total(&scrape, "faults", "a") >= 100.0);
+        assert_eq!(exporter.log().contains("lacks CAP_BPF"), engine == "native");
+    }
+}
+
+#[test]
+fn insisting_on_bpf_fails_clearly() {
+    let (passed, printed) = run(&["serve"], "per: cgroup\nevents: [cs]\ncgroups: {engine: bpf, root: /}");
+    assert!(
+        !passed && printed.contains("`engine: bpf` cannot work here: / is not in cgroup v2"),
+        "{printed}"
+    );
+}
