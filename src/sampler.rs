@@ -23,7 +23,7 @@ use crate::{
 /// Requests closer together than this share one reading.
 const SHARING: Duration = Duration::from_millis(250);
 
-const TICK: Duration = Duration::from_secs(1);
+const TICK: Duration = Duration::from_secs(2);
 
 enum Message {
     Snapshot(oneshot::Sender<Arc<Snapshot>>),
@@ -136,7 +136,8 @@ impl Sampler {
             if duty_change.is_some_and(|due| self.now() >= due) {
                 self.pipeline.read(self.now());
             }
-            if self.now() >= next_tick {
+            // A tick that is nearly due shares this wake-up.
+            if self.now() + TICK / 4 >= next_tick {
                 self.pipeline.tick(self.now());
                 next_tick = self.now() + TICK;
             }

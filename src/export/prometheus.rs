@@ -34,12 +34,11 @@ impl Format {
 #[derive(Debug)]
 struct Series(Arc<Snapshot>, Format);
 
-struct LabelsOf<'a>(&'a Point);
+struct LabelsOf<'a>(Point<'a>);
 
 impl EncodeLabelSet for LabelsOf<'_> {
     fn encode(&self, encoder: &mut LabelSetEncoder) -> fmt::Result {
-        let mut labels = self.0.labels.iter().chain(self.0.more_labels.iter());
-        labels.try_for_each(|label| label.encode(encoder.encode_label()))
+        self.0.labels().try_for_each(|label| label.encode(encoder.encode_label()))
     }
 }
 
@@ -66,7 +65,7 @@ impl Collector for Series {
             };
             let mut encoder =
                 encoder.encode_descriptor(name.trim_end_matches('_'), help, unit.as_ref(), kind)?;
-            for point in &family.points {
+            for point in family.points() {
                 let labels = LabelsOf(point);
                 if family.kind == Kind::Info {
                     encoder.encode_info(&labels)?;
@@ -91,7 +90,7 @@ pub fn encode(snapshot: &Arc<Snapshot>, format: Format) -> Result<String, fmt::E
     const BYTES_PER_POINT: usize = 128;
     let mut registry = Registry::default();
     registry.register_collector(Box::new(Series(snapshot.clone(), format)));
-    let points: usize = snapshot.families.iter().map(|family| family.points.len() + 2).sum();
+    let points: usize = snapshot.families.iter().map(|family| family.series() + 2).sum();
     let mut body = String::with_capacity(points * BYTES_PER_POINT);
     match format {
         Format::OpenMetrics => text::encode(&mut body, &registry),

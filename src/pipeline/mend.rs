@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// How often what failed is tried again.
-const RETRY: Duration = Duration::from_secs(3);
+const RETRY: Duration = Duration::from_millis(1500);
 /// New groups are read at every tick for this long, to see that they run.
 const PROBATION: Duration = Duration::from_secs(4);
 /// Whoever held counters may have gone, so the full PMU is tried again after this.
@@ -40,7 +40,7 @@ impl Mender {
 }
 
 impl Pipeline {
-    /// To be called about once a second. It reads counters only while there is doubt about them.
+    /// To be called every second or two. It reads counters only while there is doubt about them.
     pub fn tick(&mut self, now: Duration) {
         let online = topology::online(&self.environment.roots.sys);
         if online.as_ref().is_some_and(|online| *online != self.collector.setup.machine.topology.online())

@@ -381,17 +381,24 @@ impl Layout {
     /// So the host keeps at least one group of two on every CPU.
     fn add_sentinel(&mut self, previous: Option<Previous>) {
         let everywhere = Class { hardware: None, only: Only::default() };
-        let watches =
-            |group: &Group| group.class == everywhere && self.members(group, Audience::HOST).len() > 1;
-        if self.groups.is_empty() || self.groups.iter().any(watches) {
-            return;
-        }
+        let is_watched = |with_bpf| {
+            let audience = Audience::on_host(with_bpf);
+            self.groups
+                .iter()
+                .any(|group| group.class == everywhere && self.members(group, audience).len() > 1)
+        };
+        let audience = match (is_watched(true), is_watched(false)) {
+            _ if self.groups.is_empty() => return,
+            (true, true) => return,
+            (true, false) => Audience::NATIVE_ENGINE,
+            (false, _) => Audience::HOST,
+        };
         let dummy = (Counter::software(DUMMY), SENTINEL.to_owned());
         let inherited = previous.and_then(|Previous { layout: old, .. }| {
             old.groups.iter().position(|g| old.slots[g.slots.start].name == SENTINEL)
         });
         self.add_group([dummy.clone(), dummy].into_iter(), everywhere, true, inherited);
-        self.slots.iter_mut().rev().take(2).for_each(|slot| slot.audience = Audience::HOST);
+        self.slots.iter_mut().rev().take(2).for_each(|slot| slot.audience = audience);
     }
 
     /// The members of a group that an audience needs.

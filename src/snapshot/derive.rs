@@ -60,12 +60,10 @@ fn liveness<'p>(column: Column, parts: impl Iterator<Item = &'p Part<'p>>) -> Re
     Err(absence)
 }
 
-/// Time running over time enabled in the window; the lowest of these slots.
-pub fn coverage(slots: impl Iterator<Item = SlotId>, parts: &[Part]) -> Option<f64> {
-    let counted = slots.map(Column::slot).filter(|&column| liveness(column, parts.iter()).is_ok());
-    counted
-        .map(|column| parts.iter().map(|part| part.row.window(column)).sum::<Tally>().coverage())
-        .reduce(f64::min)
+/// A slot's window summed over a subject, if it was read anywhere.
+pub fn live_window(slot: SlotId, parts: &[Part]) -> Option<Tally> {
+    let column = Column::slot(slot);
+    liveness(column, parts.iter()).ok().map(|()| parts.iter().map(|part| part.row.window(column)).sum())
 }
 
 impl<'a> Deriver<'a> {

@@ -1,6 +1,6 @@
 //! Finished series, as every output format sees them.
 
-use std::time::Duration;
+use std::{ops::Range, sync::Arc, time::Duration};
 
 use crate::{collect::subject::Labels, plan::naming::BaseUnit};
 
@@ -22,17 +22,58 @@ pub struct Family {
     pub kind: Kind,
     /// One line.
     pub help: String,
-    pub points: Vec<Point>,
+    pub runs: Vec<Run>,
 }
 
-#[derive(Debug, Clone, PartialEq)]
-pub struct Point {
-    /// Whose it is. Shared with the other families of its scope.
-    pub labels: Labels,
-    pub more_labels: Labels,
-    pub value: f64,
+/// Whom the series of one scope are about. Every family of the scope walks this, so it is kept in one piece.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Owners {
+    /// The same for every owner.
+    keys: Vec<&'static str>,
+    text: String,
+    values: Vec<Range<usize>>,
     /// When counting began, on the pipeline's clock.
-    pub since: Duration,
+    since: Vec<Duration>,
+}
+
+impl Owners {
+    pub fn push(&mut self, labels: &[(&'static str, String)], since: Duration) {
+        if self.since.is_empty() {
+            self.keys.extend(labels.iter().map(|(key, _)| key));
+        }
+        for (_, value) in labels {
+            self.values.push(self.text.len()..self.text.len() + value.len());
+            self.text.push_str(value);
+        }
+        self.since.push(since);
+    }
+}
+
+/// Series of one family that differ only in their owner.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Run {
+    pub owners: Arc<Owners>,
+    pub more_labels: Labels,
+    /// Each with the index of its owner.
+    pub values: Vec<(usize, f64)>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Point<'a> {
+    run: &'a Run,
+    owner: usize,
+    pub value: f64,
+}
+
+impl<'a> Point<'a> {
+    pub fn labels(self) -> impl Iterator<Item = (&'static str, &'a str)> {
+        let Owners { keys, text, values, .. } = &*self.run.owners;
+        let own = keys
+            .iter()
+            .zip(&values[self.owner * keys.len()..])
+            .map(|(&key, value)| (key, &text[value.clone()]));
+        own.chain(self.run.more_labels.iter().map(|(key, value)| (*key, value.as_str())))
+    }
 }
 
 impl Family {
@@ -44,17 +85,28 @@ impl Family {
             unit,
             kind,
             help: words.collect::<Vec<_>>().join(" "),
-            points: Vec::new(),
+            runs: Vec::new(),
         }
     }
 
     pub fn with(mut self, labels: impl Into<Labels>, value: f64) -> Self {
-        self.points.push(Point {
-            labels: labels.into(),
+        let mut owners = Owners::default();
+        owners.push(&labels.into(), Duration::ZERO);
+        self.runs.push(Run {
+            owners: owners.into(),
             more_labels: Labels::default(),
-            value,
-            since: Duration::ZERO,
+            values: vec![(0, value)],
         });
         self
+    }
+
+    pub fn series(&self) -> usize {
+        self.runs.iter().map(|run| run.values.len()).sum()
+    }
+
+    pub fn points(&self) -> impl Iterator<Item = Point<'_>> {
+        self.runs
+            .iter()
+            .flat_map(|run| run.values.iter().map(move |&(owner, value)| Point { run, owner, value }))
     }
 }

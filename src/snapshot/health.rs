@@ -1,6 +1,6 @@
 //! The exporter's series about itself and the machine.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use rustix::time::{ClockId, clock_gettime};
 
@@ -35,6 +35,12 @@ fn info<const N: usize>(
 ) -> Family {
     Family::new(subject, name, None, Kind::Info, help)
         .with(labels.map(|(key, value)| (key, value.to_owned())), 1.0)
+}
+
+pub fn coverage(by_name: &BTreeMap<&str, f64>) -> Family {
+    let help = "Time running over time enabled in the window, for each configured event and metric.";
+    let family = gauge("coverage", Some(BaseUnit::Ratio), help);
+    by_name.iter().fold(family, |family, (name, ratio)| family.with([("name", name.to_string())], *ratio))
 }
 
 pub fn unavailable(missing: &[Skipped]) -> Family {

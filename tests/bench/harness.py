@@ -1,0 +1,111 @@
+"""Cgroups, processes and measurements that the benchmark and the churn test share."""
+
+from __future__ import annotations
+
+import http.client
+import os
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+BUILD = Path(os.environ.get("PMU_EXPORTER_BUILD", Path(__file__).resolve().parents[2] / "target/release"))
+WORKLOAD = str(BUILD / "examples/workload")
+EVENTS = "cpu-clock,context-switches,cpu-migrations,page-faults,major-faults,msr/tsc/"
+
+
+@contextmanager
+def running(command: Sequence[str]) -> Iterator[subprocess.Popen[bytes]]:
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@contextmanager
+def sandbox() -> Iterator[Path]:
+    """A cgroup of our own, removed afterwards with its children."""
+    mounts = [line.split() for line in Path("/proc/self/mounts").read_text().splitlines()]
+    root = Path(next(fields[1] for fields in mounts if fields[2] == "cgroup2")) / f"pmu-exporter-bench-{os.getpid()}"
+    root.mkdir()
+    try:
+        yield root
+    finally:
+        for directory, _, _ in os.walk(root, topdown=False):
+            os.rmdir(directory)
+
+
+@contextmanager
+def busy_cgroups(count: int, wake_every_ms: int) -> Iterator[Path]:
+    """Cgroups named 0, 1, ..., each with a process that wakes now and then."""
+    with sandbox() as root, ExitStack() as processes:
+        for number in range(count):
+            (root / str(number)).mkdir()
+            processes.enter_context(running([WORKLOAD, str(root / str(number)), "tick-ms", str(wake_every_ms)]))
+        yield root
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+@dataclass
+class Process:
+    pid: int
+
+    def cpu_ms(self) -> float:
+        """Of all its threads, by the clock that clock_getcpuclockid(3) would name."""
+        return time.clock_gettime_ns((~self.pid << 3) | 2) / 1e6
+
+    def rss_mb(self) -> float:
+        return int(Path(f"/proc/{self.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+    def descriptors(self) -> int:
+        return len(os.listdir(f"/proc/{self.pid}/fd"))
+
+
+@dataclass
+class Server(Process):
+    port: int
+    connection: http.client.HTTPConnection
+
+    def scrape(self, encoding: str = "identity") -> bytes:
+        self.connection.request("GET", "/metrics", headers={"Accept-Encoding": encoding})
+        response = self.connection.getresponse()
+        if response.status != 200:
+            raise RuntimeError(f"status {response.status}")
+        return response.read()
+
+
+@contextmanager
+def server(command: Sequence[str]) -> Iterator[Server]:
+    port = free_port()
+    with (
+        running([*command, f"--web.listen-address=127.0.0.1:{port}"]) as process,
+        closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as connection,
+    ):
+        for _ in range(600):
+            try:
+                connection.connect()
+                break
+            except ConnectionRefusedError:
+                time.sleep(0.05)
+        started = Server(process.pid, port, connection)
+        started.scrape()
+        yield started
+
+
+@contextmanager
+def exporter(root: Path, engine: str, include: str = "*", most: int = 2000) -> Iterator[Server]:
+    with tempfile.NamedTemporaryFile("w") as config:
+        cgroups = f"{{root: '{root}', include: '{include}', engine: {engine}, max: {most}}}"
+        config.write(f"per: [cgroup]\nevents: '{EVENTS}'\ncgroups: {cgroups}\n")
+        config.flush()
+        with server([str(BUILD / "pmu-exporter"), "--config", config.name]) as started:
+            yield started

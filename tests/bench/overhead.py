@@ -1,0 +1,133 @@
+"""Measures the exporter beside perf and node_exporter, in rotating order, and prints the table."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shlex
+import statistics
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from harness import EVENTS, WORKLOAD, Process, Server, busy_cgroups, exporter, running, server
+
+INTERVALS = 4
+TOOLS = ["bpf", "perf", "native"]
+samples: dict[tuple[str, str, int], list[float]] = defaultdict(list)
+
+
+def switch_ns(root: Path, runs: int) -> float:
+    """One switch of a pipe ping-pong between two cgroups on one CPU. Noise only adds, so the least is taken."""
+    cpu = str(max(os.sched_getaffinity(0)))
+    command = ["taskset", "-c", cpu, WORKLOAD, str(root / "0"), f"ping:{root / '1'}", "200"]
+    return min(float(subprocess.check_output(command)) for _ in range(runs))
+
+
+def cpu_each_second(process: Process, act: Callable[[], object], seconds: int = INTERVALS) -> float:
+    """Milliseconds of CPU, all threads and all background work included."""
+    start, used = time.monotonic(), process.cpu_ms()
+    for second in range(1, seconds + 1):
+        act()
+        time.sleep(max(0, start + second - time.monotonic()))
+    return (process.cpu_ms() - used) / seconds
+
+
+@contextmanager
+def perf(command: list[str], root: Path, count: int) -> Iterator[Process]:
+    cgroups = ",".join(f"{root.name}/{number}" for number in range(count))
+    output = Path(f"/dev/shm/{root.name}.csv")
+    flags = ["stat", "-a", "-x,", "-I", "1000", "-o", str(output), "-e", EVENTS, "--for-each-cgroup", cgroups]
+    try:
+        with running([*command, *flags]) as process:
+            while not (output.exists() and "cpu-clock" in output.read_text()):
+                if process.poll() is not None:
+                    raise RuntimeError("perf stopped")
+                time.sleep(0.1)
+            time.sleep(0.5)  # Measuring then starts and ends between two of its intervals.
+            yield Process(process.pid)
+    finally:
+        output.unlink(missing_ok=True)
+
+
+def measure(tool: str, root: Path, count: int, perf_command: list[str], first_round: bool) -> None:
+    def record(figure: str, value: float) -> None:
+        samples[figure, tool, count].append(value)
+
+    samples["switch", "nothing", 0].append(switch_ns(root, 3))
+    with perf(perf_command, root, count) if tool == "perf" else exporter(root, tool, most=max(count, 2000)) as it:
+        if isinstance(it, Server) and it.scrape().count(b"\npmu_cgroup_page_faults_total") != count:
+            raise RuntimeError("not every cgroup is counted")
+        if count > 10:
+            time.sleep(0 if tool == "perf" else 0.3)
+            record("cpu", cpu_each_second(it, it.scrape if isinstance(it, Server) else lambda: None))
+        if isinstance(it, Server) and tool == "bpf" and first_round and count in (100, 1000):
+            record("gzip", cpu_each_second(it, lambda: it.scrape("gzip")))
+            # Long enough to hold one of the checkpoints.
+            record("idle", cpu_each_second(it, lambda: None, 15))
+        record("rss", it.rss_mb())
+        record("descriptors", it.descriptors())
+        record("switch", switch_ns(root, 12 if count < 10_000 else 1))
+
+
+def report() -> bool:
+    def of(figure: str, tool: str, count: int) -> float:
+        if figure == "switch":
+            return min(samples[figure, tool, count]) - min(samples[figure, "nothing", 0])
+        return statistics.median(samples[figure, tool, count])
+
+    def beside(figure: str, count: int, tool: str, other: int) -> tuple[float, float]:
+        return of(figure, "bpf", count), of(figure, tool, other)
+
+    rows = [
+        ("CPU ms for a scrape against perf's interval, 100 cgroups", beside("cpu", 100, "perf", 100), 1 / 5),
+        ("The same, 1,000 cgroups", beside("cpu", 1000, "perf", 1000), 1 / 50),
+        ("ns added to a switch between cgroups against perf's", beside("switch", 100, "perf", 100), 0.4),
+        ("That time, 1,000 cgroups against 10", beside("switch", 1000, "bpf", 10), 1.15),
+        ("RSS MB against node_exporter's, 100 cgroups", beside("rss", 100, "node_exporter", 100), 1 / 2),
+        ("Descriptors, 10,000 cgroups against 10", beside("descriptors", 10_000, "bpf", 10), 1),
+        ("CPU ms for a scrape, 10,000 cgroups against 1,000", beside("cpu", 10_000, "bpf", 1000), 10),
+        ("RSS MB, 10,000 cgroups against 1,000", beside("rss", 10_000, "bpf", 1000), 10),
+    ]
+    print("| Figure | BPF engine | Against | Ratio | Target |\n|---|---|---|---|---|")
+    for title, (ours, theirs), target in rows:
+        verdict = "" if ours / theirs <= target else " MISSED"
+        print(f"| {title} | {ours:.4g} | {theirs:.4g} | {ours / theirs:.3g} | {target:.3g}{verdict} |")
+    print("\n| Also | 100 cgroups | 1,000 cgroups |\n|---|---|---|")
+    for title, figure, tool in [
+        ("CPU ms for a gzip scrape", "gzip", "bpf"),
+        ("CPU ms each second while nobody scrapes", "idle", "bpf"),
+        ("Native engine: CPU ms for a scrape", "cpu", "native"),
+        ("Native engine: ns added to a switch", "switch", "native"),
+        ("Native engine: descriptors", "descriptors", "native"),
+        ("Native engine: RSS MB", "rss", "native"),
+    ]:
+        print(f"| {title} | {of(figure, tool, 100):.5g} | {of(figure, tool, 1000):.5g} |")
+    return all(ours / theirs <= target for _, (ours, theirs), target in rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--perf", type=shlex.split, default=["perf"])
+    parser.add_argument("--node-exporter", default="prometheus-node-exporter")
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+    for count in (10, 100, 1000, 10_000):
+        tools = TOOLS if count in (100, 1000) else ["bpf"]
+        with busy_cgroups(count, wake_every_ms=500 if count < 10_000 else 900) as root:
+            for turn in range(args.rounds):
+                for tool in tools[turn % len(tools) :] + tools[: turn % len(tools)]:
+                    measure(tool, root, count, args.perf, first_round=turn == 0)
+            if count == 100:
+                with server([args.node_exporter, "--collector.disable-defaults", "--collector.perf"]) as peer:
+                    cpu_each_second(peer, peer.scrape)
+                    samples["rss", "node_exporter", count].append(peer.rss_mb())
+    sys.exit(0 if report() else 1)
+
+
+if __name__ == "__main__":
+    main()
