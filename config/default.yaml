@@ -4,7 +4,7 @@
 # replaces this one, so start from a copy. Whatever a machine cannot count is
 # skipped there, and the rest is served.
 
-per: [node, cgroup]
+per: [node, cgroup, pod]
 
 events:
   - cpu-clock

@@ -12,7 +12,7 @@ use crate::{
         Pipeline,
         prepare::{self, Environment},
     },
-    sampler::Launch,
+    sampler::{Launch, Source},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -49,17 +49,14 @@ impl Daemon {
         let listener = tokio::net::TcpListener::from_std(address::bind(&self.listen_address)?)?;
         let launch = Launch::new();
         let pipeline = Pipeline::start(self.environment, config, prepared, launch.wake(), launch.now());
-        let sampler = launch.spawn(pipeline)?;
+        let sampler = launch.spawn(pipeline, Source { file: self.config_file, strict: self.strict })?;
         tracing::info!("serving http://{}/metrics", listener.local_addr()?);
         let signals = async {
             loop {
                 tokio::select! {
                     _ = terminate.recv() => break,
                     _ = interrupt.recv() => break,
-                    _ = hangup.recv() => match Config::load(self.config_file.as_deref()) {
-                        Ok(config) => sampler.reload(config, self.strict),
-                        Err(error) => tracing::error!("keeping the old config: {error}"),
-                    },
+                    _ = hangup.recv() => sampler.reload(),
                 }
             }
         };

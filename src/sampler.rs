@@ -3,6 +3,7 @@
 use std::{
     collections::HashSet,
     io,
+    path::PathBuf,
     sync::{
         Arc, Weak,
         mpsc::{self, RecvTimeoutError},
@@ -28,8 +29,7 @@ const TICK: Duration = Duration::from_secs(2);
 enum Message {
     Snapshot(oneshot::Sender<Arc<Snapshot>>),
     News,
-    /// The flag is `--strict`.
-    Reload(Box<Config>, bool),
+    Reload,
 }
 
 /// How other threads reach the sampler.
@@ -46,7 +46,14 @@ pub struct Launch {
     epoch: Instant,
 }
 
+/// Where the config comes from, for reloading it.
+pub struct Source {
+    pub file: Option<PathBuf>,
+    pub strict: bool,
+}
+
 struct Sampler {
+    source: Source,
     pipeline: Pipeline,
     epoch: Instant,
     shared: Option<(Duration, Arc<Snapshot>)>,
@@ -62,8 +69,8 @@ impl Handle {
         answer.await.ok()
     }
 
-    pub fn reload(&self, config: Config, strict: bool) {
-        let _ = self.sender.send(Message::Reload(Box::new(config), strict));
+    pub fn reload(&self) {
+        let _ = self.sender.send(Message::Reload);
     }
 
     pub fn is_alive(&self) -> bool {
@@ -87,12 +94,18 @@ impl Launch {
     }
 
     /// The thread runs until the process ends.
-    pub fn spawn(self, pipeline: Pipeline) -> io::Result<Handle> {
+    pub fn spawn(self, pipeline: Pipeline, source: Source) -> io::Result<Handle> {
         let alive = Arc::new(());
         let handle = Handle { sender: self.sender, alive: Arc::downgrade(&alive) };
         let next_checkpoint = pipeline.collector.read_at + pipeline.config.window / 2;
-        let mut sampler =
-            Sampler { pipeline, epoch: self.epoch, shared: None, next_checkpoint, logged: HashSet::new() };
+        let mut sampler = Sampler {
+            source,
+            pipeline,
+            epoch: self.epoch,
+            shared: None,
+            next_checkpoint,
+            logged: HashSet::new(),
+        };
         sampler.pipeline.read(sampler.now());
         sampler.log_missing(&sampler.pipeline.snapshot());
         thread::Builder::new().name("sampler".into()).spawn(move || {
@@ -124,12 +137,7 @@ impl Sampler {
                     self.pipeline.feed_the_starved(self.now());
                 }
                 Ok(Message::News) => self.pipeline.take_news(self.now()),
-                Ok(Message::Reload(config, strict)) => {
-                    match self.pipeline.reload(*config, strict, self.now()) {
-                        Ok(()) => tracing::info!("reloaded the config"),
-                        Err(error) => tracing::error!("keeping the old config: {error}"),
-                    }
-                }
+                Ok(Message::Reload) => self.reload(),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
             }
@@ -147,6 +155,18 @@ impl Sampler {
                 self.pipeline.collector.checkpoint();
                 self.next_checkpoint = self.pipeline.collector.read_at + self.pipeline.config.window / 2;
             }
+        }
+    }
+
+    fn reload(&mut self) {
+        let config = Config::load(self.source.file.as_deref()).map_err(Into::into);
+        let result = config.and_then(|config| self.pipeline.reload(config, self.source.strict, self.now()));
+        let health = &mut self.pipeline.health;
+        health.last_reload_failed = result.is_err();
+        *(if result.is_ok() { &mut health.reloads } else { &mut health.failed_reloads }) += 1;
+        match result {
+            Ok(()) => tracing::info!("reloaded the config"),
+            Err(error) => tracing::error!("keeping the old config: {error}"),
         }
     }
 

@@ -1,6 +1,9 @@
 //! Finding the cgroups to count, and noticing when they come and go.
 
 pub mod hierarchy;
+pub mod names;
+mod notify;
+pub mod pod;
 pub mod select;
 pub mod walk;
 pub mod watch;

@@ -7,10 +7,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::select::Selector;
+use super::select::{Selector, Wish};
 
-/// The inode of each wanted cgroup, by its path below the root.
-pub type Found = BTreeMap<PathBuf, u64>;
+/// Each wanted cgroup, by its path below the root.
+pub type Found = BTreeMap<PathBuf, Wish>;
 
 /// Walks `start` and what is below it. `entering` is called before a directory is listed.
 pub fn walk(root: &Path, start: &Path, selector: &Selector, mut entering: impl FnMut(&Path)) -> Found {
@@ -24,9 +24,14 @@ pub fn walk(root: &Path, start: &Path, selector: &Selector, mut entering: impl F
             let directories = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
             pending.extend(directories.map(|entry| (path.join(entry.file_name()), entry.ino())));
         }
-        if selector.wants(&path) {
-            found.insert(path, inode);
+        if let Some(wish) = selector.wish(&path, inode) {
+            found.insert(path, wish);
         }
     }
     found
+}
+
+/// The keys at and below `start`.
+pub fn below<'a, T>(map: &'a BTreeMap<PathBuf, T>, start: &'a Path) -> impl Iterator<Item = &'a PathBuf> {
+    map.range(start.to_owned()..).map(|(path, _)| path).take_while(move |path| path.starts_with(start))
 }

@@ -1,14 +1,9 @@
-//! Keeps the set of wanted cgroups current: by inotify, or by polling where that is refused.
+//! Keeps the set of wanted cgroups and their names current: by inotify, or by polling where that is refused.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    ffi::OsStr,
+    collections::BTreeSet,
     io,
-    mem::MaybeUninit,
-    os::{
-        fd::OwnedFd,
-        unix::{ffi::OsStrExt, net::UnixStream},
-    },
+    os::unix::net::UnixStream,
     path::{Path, PathBuf},
     sync::mpsc,
     thread,
@@ -17,13 +12,15 @@ use std::{
 
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
-    fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags},
     io::Errno,
 };
 
 use super::{
-    select::Selector,
-    walk::{Found, walk},
+    names::Names,
+    notify::Notifier,
+    pod,
+    select::{Selector, Wish},
+    walk::{Found, below, walk},
 };
 
 const POLLING: Timespec = Timespec { tv_sec: 0, tv_nsec: 500_000_000 };
@@ -35,31 +32,25 @@ const SETTLING: Duration = Duration::from_millis(100);
 #[derive(Debug, Clone, PartialEq)]
 pub enum Change {
     /// A new cgroup, which may have taken the path of an old one.
-    Appeared(PathBuf, u64),
+    Appeared(PathBuf, Wish),
+    /// The same cgroup, with another name or other scopes.
+    Renamed(PathBuf, Wish),
     Gone(PathBuf),
-}
-
-struct Notifier {
-    descriptor: OwnedFd,
-    by_path: BTreeMap<PathBuf, i32>,
-    by_watch: HashMap<i32, PathBuf>,
 }
 
 pub struct Watcher {
     root: PathBuf,
     selector: Selector,
+    /// A pod that its namespace rules out stays here with no scope, so that it is not found again.
     known: Found,
     notifier: Option<Notifier>,
+    hears_of_names: bool,
 }
 
 /// A watcher on its own thread, which ends when this is dropped.
 pub struct Watch {
     pub changes: mpsc::Receiver<Vec<Change>>,
     _alive: UnixStream,
-}
-
-fn below<'a, T>(map: &'a BTreeMap<PathBuf, T>, start: &'a Path) -> impl Iterator<Item = &'a PathBuf> {
-    map.range(start.to_owned()..).map(|(path, _)| path).take_while(move |path| path.starts_with(start))
 }
 
 fn warn_of_polling(errno: Errno) {
@@ -69,64 +60,10 @@ fn warn_of_polling(errno: Errno) {
     );
 }
 
-impl Notifier {
-    fn watch(&mut self, root: &Path, path: &Path) -> Result<(), Errno> {
-        let flags = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE | WatchFlags::ONLYDIR;
-        let watch = match inotify::add_watch(&self.descriptor, root.join(path), flags) {
-            // Gone again, or closed to us: there is nothing in it to find.
-            Err(Errno::NOENT | Errno::ACCESS | Errno::NOTDIR) => return Ok(()),
-            result => result?,
-        };
-        if self.by_path.get(path).is_some_and(|&old| old != watch) {
-            self.forget(path);
-        }
-        self.by_path.insert(path.to_owned(), watch);
-        self.by_watch.insert(watch, path.to_owned());
-        Ok(())
-    }
-
-    /// cgroupfs does not end the watch of a removed directory by itself.
-    fn forget(&mut self, path: &Path) {
-        // A renamed directory keeps its watch, under the new path.
-        if let Some(watch) =
-            self.by_path.remove(path).filter(|watch| self.by_watch.get(watch).is_some_and(|p| p == path))
-        {
-            self.by_watch.remove(&watch);
-            let _ = inotify::remove_watch(&self.descriptor, watch);
-        }
-    }
-
-    /// The paths that changed, each with whether it was removed at some point.
-    fn drain(&self) -> BTreeMap<PathBuf, bool> {
-        let mut dirty = BTreeMap::<PathBuf, bool>::new();
-        let mut buffer = [MaybeUninit::uninit(); 8192];
-        let mut reader = inotify::Reader::new(&self.descriptor, &mut buffer);
-        while let Ok(event) = reader.next() {
-            if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
-                dirty.entry(PathBuf::new()).or_default();
-            }
-            let Some((parent, name)) = self.by_watch.get(&event.wd()).zip(event.file_name()) else {
-                continue;
-            };
-            if event.events().contains(ReadFlags::ISDIR) {
-                let path = parent.join(OsStr::from_bytes(name.to_bytes()));
-                *dirty.entry(path).or_default() |= event.events().contains(ReadFlags::DELETE);
-            }
-        }
-        dirty
-    }
-}
-
 impl Watcher {
     pub fn new(root: PathBuf, selector: Selector) -> Self {
-        let descriptor =
-            inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).inspect_err(|&e| warn_of_polling(e));
-        let notifier = descriptor.ok().map(|descriptor| Notifier {
-            descriptor,
-            by_path: BTreeMap::new(),
-            by_watch: HashMap::new(),
-        });
-        Self { root, selector, known: Found::new(), notifier }
+        let notifier = Notifier::new().inspect_err(|&errno| warn_of_polling(errno)).ok();
+        Self { root, selector, known: Found::new(), notifier, hears_of_names: false }
     }
 
     /// Walks `start` again. If it was `removed`, whatever is there now is new, even with an old inode number.
@@ -137,34 +74,53 @@ impl Watcher {
             if let Some(Err(errno)) = self.notifier.as_mut().map(|notifier| notifier.watch(&self.root, path))
             {
                 warn_of_polling(errno);
-                self.notifier = None;
+                (self.notifier, self.hears_of_names) = (None, false);
             }
         });
-        if let Some(notifier) = &mut self.notifier {
-            let stale: Vec<_> =
-                below(&notifier.by_path, start).filter(|path| !entered.contains(*path)).cloned().collect();
-            stale.iter().for_each(|path| notifier.forget(path));
-        }
+        self.notifier.iter_mut().for_each(|notifier| notifier.prune(start, &entered));
         let gone: Vec<_> =
             below(&self.known, start).filter(|path| !found.contains_key(*path)).cloned().collect();
         let mut changes: Vec<_> =
             gone.into_iter().inspect(|path| _ = self.known.remove(path)).map(Change::Gone).collect();
-        for (path, inode) in found {
-            if self.known.insert(path.clone(), inode) != Some(inode) || removed {
-                changes.push(Change::Appeared(path, inode));
+        for (path, wish) in found {
+            if removed || self.known.get(&path).is_none_or(|known| known.inode != wish.inode) {
+                self.known.insert(path.clone(), wish.clone());
+                changes.push(Change::Appeared(path, wish));
             }
         }
         changes
     }
 
+    /// Names what has no name yet. A name, once given, stays.
+    fn name(&mut self) -> Vec<Change> {
+        let Some(logs) = &self.selector.logs else { return Vec::new() };
+        self.hears_of_names = self.notifier.as_ref().is_some_and(|notifier| notifier.wake_on(logs));
+        let mut names = None;
+        let rename = |(path, wish): (&PathBuf, &mut Wish)| {
+            let before = wish.clone();
+            self.selector.name(wish, &self.root.join(path), names.get_or_insert_with(|| Names::read(logs)));
+            let change = if wish.scopes.is_empty() {
+                Change::Gone(path.clone())
+            } else {
+                Change::Renamed(path.clone(), wish.clone())
+            };
+            (*wish != before).then_some(change)
+        };
+        self.known.iter_mut().filter(|(_, wish)| wish.lacks_a_name()).filter_map(rename).collect()
+    }
+
     /// Every wanted cgroup. Changes count from here.
     pub fn look(&mut self) -> Found {
         self.rescan();
-        self.known.clone()
+        self.known
+            .iter()
+            .filter(|(_, wish)| !wish.scopes.is_empty())
+            .map(|(path, wish)| (path.clone(), wish.clone()))
+            .collect()
     }
 
     fn rescan(&mut self) -> Vec<Change> {
-        self.refresh(Path::new(""), false)
+        [self.refresh(Path::new(""), false), self.name()].concat()
     }
 
     /// Waits for the next changes; `None` once `stop` is closed.
@@ -172,17 +128,27 @@ impl Watcher {
         let mut waiting = vec![PollFd::new(stop, PollFlags::IN)];
         waiting
             .extend(self.notifier.as_ref().map(|notifier| PollFd::new(&notifier.descriptor, PollFlags::IN)));
-        let timeout = if waiting.len() > 1 { RESCAN } else { POLLING };
+        let polls_for_names =
+            waiting.len() > 1 && !self.hears_of_names && self.known.values().any(Wish::lacks_a_name);
+        let timeout = if waiting.len() > 1 && !polls_for_names { RESCAN } else { POLLING };
         let timed_out = poll(&mut waiting, Some(&timeout)) == Ok(0);
         if !waiting[0].revents().is_empty() {
             return None;
         }
         if timed_out {
-            return Some(self.rescan());
+            return Some(if polls_for_names { self.name() } else { self.rescan() });
         }
         thread::sleep(SETTLING);
-        let dirty = self.notifier.as_ref().map(Notifier::drain).unwrap_or_default();
-        Some(dirty.into_iter().flat_map(|(path, removed)| self.refresh(&path, removed)).collect())
+        let (dirty, has_new_names) = self.notifier.as_ref().map(Notifier::drain).unwrap_or_default();
+        let touches_a_pod = dirty.keys().any(|path| pod::is_inside_pod(path));
+        let mut changes: Vec<_> =
+            dirty.into_iter().flat_map(|(path, removed)| self.refresh(&path, removed)).collect();
+        let has_new_pods =
+            changes.iter().any(|change| matches!(change, Change::Appeared(_, wish) if wish.lacks_a_name()));
+        if has_new_names || has_new_pods || touches_a_pod || polls_for_names {
+            changes.extend(self.name());
+        }
+        Some(changes)
     }
 
     /// Calls `wake` whenever there are changes to receive.

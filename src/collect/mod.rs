@@ -121,6 +121,7 @@ impl Collector {
     /// Marks the last reading as a place where a window may start.
     pub fn checkpoint(&mut self) {
         let now = self.read_at;
+        self.cgroups.forget_old_series(&self.setup, now);
         self.sites().for_each(|site| site.row.checkpoint(now));
     }
 

@@ -184,6 +184,17 @@ impl Row {
         }
     }
 
+    /// A row of the same shape and age with nothing in it.
+    pub fn emptied(&self) -> Self {
+        Self::new(self.totals.len() - Column::CLOCKS, self.born)
+    }
+
+    /// Adds the totals of a row that has ended. They are in no window.
+    pub fn absorb(&mut self, ended: &Self) {
+        self.totals.iter_mut().zip(&ended.totals).for_each(|(total, more)| *total = *total + *more);
+        self.checkpoints = [(self.born, self.totals.clone())].into();
+    }
+
     /// Moves the history to a new layout. `sources` gives each new slot's old one.
     pub fn carry_over(&mut self, sources: &[Option<SlotId>], now: Duration) {
         fn moved<T: Copy + Default>(old: &[T], sources: &[Option<SlotId>]) -> Vec<T> {

@@ -60,7 +60,11 @@ pub struct Site {
 
 impl Site {
     pub fn new(layout: &Layout, now: Duration) -> Self {
-        Self { units: Vec::new(), row: Row::new(layout.slots.len(), now), clocks: [None; 3] }
+        Self::with(Row::new(layout.slots.len(), now))
+    }
+
+    pub fn with(row: Row) -> Self {
+        Self { units: Vec::new(), row, clocks: [None; 3] }
     }
 
     /// Closes what is not wanted, and what failed to open so that it is tried again.

@@ -34,7 +34,7 @@ impl Collector {
     }
 
     /// Whether something failed to open that might open now.
-    pub fn has_unopened(&self) -> bool {
+    pub fn has_unopened(&mut self) -> bool {
         let may_pass = |errno| ![Errno::INVAL, Errno::BADF].contains(&errno);
         self.host_units().chain(self.cgroup_units()).any(|unit| unit.refusal().is_some_and(may_pass))
             || self.cgroups.has_room(&self.setup)

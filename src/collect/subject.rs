@@ -20,6 +20,26 @@ pub struct Subject<'a> {
 }
 
 impl Collector {
+    /// A container that is restarted has several cgroups, at once or in turn, and one series.
+    fn cgroup_subjects(&self, scope: Scope) -> Vec<Subject<'_>> {
+        let part = |row| Part { cpu: None, row };
+        let members = self.cgroups.counted.values().filter_map(|cgroup| {
+            Some((cgroup.series.iter().find(|(own, _)| *own == scope)?, part(&cgroup.site.row)))
+        });
+        if scope == Scope::Cgroup {
+            return members
+                .map(|((_, labels), part)| Subject { labels: labels.clone(), parts: vec![part] })
+                .collect();
+        }
+        let mut subjects = BTreeMap::<_, Vec<_>>::new();
+        for (series, member) in members {
+            let retired =
+                || self.cgroups.retired.get(series).map(|site| part(&site.row)).into_iter().collect();
+            subjects.entry(series).or_insert_with(retired).push(member);
+        }
+        subjects.into_iter().map(|((_, labels), parts)| Subject { labels: labels.clone(), parts }).collect()
+    }
+
     pub fn subjects(&self, scope: Scope) -> Vec<Subject<'_>> {
         let keys: &[&str] = match scope {
             Scope::Node => &[],
@@ -27,13 +47,7 @@ impl Collector {
             Scope::Die => &["socket", "die"],
             Scope::Core => &["socket", "die", "core"],
             Scope::Cpu => &["cpu"],
-            Scope::Cgroup => {
-                let cgroups = self.cgroups.counted.values();
-                let part = |row| vec![Part { cpu: None, row }];
-                return cgroups
-                    .map(|c| Subject { labels: c.labels.clone(), parts: part(&c.site.row) })
-                    .collect();
-            }
+            Scope::Cgroup | Scope::Pod | Scope::Container => return self.cgroup_subjects(scope),
         };
         let mut subjects = BTreeMap::<_, Vec<_>>::new();
         for (cpu, site) in self.host.cpus.values() {

@@ -28,6 +28,8 @@ pub struct File {
     pub tables: Option<PathBuf>,
     /// Which cgroups are counted, and how.
     pub cgroups: Option<Cgroups>,
+    /// How pods and containers are named, and which are counted.
+    pub kubernetes: Option<Kubernetes>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -93,6 +95,24 @@ pub enum Engine {
     Auto,
     Bpf,
     Native,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a mapping with keys such as `namespaces`")]
+pub struct Kubernetes {
+    /// The kubelet's links to container logs, whose names are read. Default: /var/log/containers.
+    pub container_logs: Option<PathBuf>,
+    /// The namespaces whose pods are counted. Default: all.
+    pub namespaces: Option<Namespaces>,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a mapping with `include` or `exclude`")]
+pub struct Namespaces {
+    /// Names or globs. Empty means all.
+    pub include: Option<List<Text>>,
+    /// Names or globs to leave out although they are included.
+    pub exclude: Option<List<Text>>,
 }
 
 impl From<Text> for EventEntry {

@@ -40,6 +40,7 @@ pub struct Config {
     pub cpus: Option<CpuSet>,
     pub tables: Option<PathBuf>,
     pub cgroups: Cgroups,
+    pub kubernetes: Kubernetes,
     /// Kept so that a problem found later can point at its line.
     pub document: Document,
 }
@@ -52,6 +53,36 @@ pub struct Cgroups {
     pub max: usize,
     pub engine: Engine,
     pub duty_cycle: Option<DutyCycle>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Kubernetes {
+    pub container_logs: Option<PathBuf>,
+    pub include: Vec<Pattern>,
+    pub exclude: Vec<Pattern>,
+}
+
+impl Kubernetes {
+    fn check(file: file::Kubernetes, document: &Document, place: &Place) -> Result<Self, Problem> {
+        let (namespaces, place) = (file.namespaces.unwrap_or_default(), place.key("namespaces"));
+        Ok(Self {
+            container_logs: file.container_logs.map(|path| document.resolve(&path)),
+            include: patterns(namespaces.include, &place.key("include"))?,
+            exclude: patterns(namespaces.exclude, &place.key("exclude"))?,
+        })
+    }
+
+    /// Where names come from; `None` on a machine that shows no sign of a kubelet.
+    pub fn logs(&self) -> Option<PathBuf> {
+        self.container_logs
+            .clone()
+            .or_else(|| Some(PathBuf::from("/var/log/containers")).filter(|usual| usual.is_dir()))
+    }
+
+    pub fn admits(&self, namespace: &str) -> bool {
+        let matches = |globs: &[Pattern]| globs.iter().any(|glob| glob.matches(Path::new(namespace)));
+        (self.include.is_empty() || matches(&self.include)) && !matches(&self.exclude)
+    }
 }
 
 /// Counts for `count` at the start of each `every`.
@@ -119,6 +150,11 @@ impl Config {
             cpus: file.cpus.map(|text| cpus(&text, &top.key("cpus"))).transpose()?,
             tables: file.tables.map(|path| document.resolve(&path)),
             cgroups: Cgroups::check(file.cgroups.unwrap_or_default(), document, &top.key("cgroups"))?,
+            kubernetes: Kubernetes::check(
+                file.kubernetes.unwrap_or_default(),
+                document,
+                &top.key("kubernetes"),
+            )?,
             document: document.clone(),
         })
     }

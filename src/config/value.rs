@@ -20,6 +20,8 @@ pub enum Scope {
     Core,
     Cpu,
     Cgroup,
+    Pod,
+    Container,
 }
 
 impl Scope {
@@ -31,6 +33,8 @@ impl Scope {
             Self::Core => "core",
             Self::Cpu => "cpu",
             Self::Cgroup => "cgroup",
+            Self::Pod => "pod",
+            Self::Container => "container",
         }
     }
 

@@ -62,7 +62,7 @@ fn permission(privileges: &Privileges) -> String {
     } else if paranoid >= 3 && !privileges.sys_admin {
         format!(
             "kernel.perf_event_paranoid is {paranoid}, at which Debian's and Ubuntu's kernels demand CAP_SYS_ADMIN; \
-             grant that, or set the sysctl to 2 and grant CAP_PERFMON"
+             grant that (in the Helm chart, allowSysAdmin=true), or set the sysctl to 2 and grant CAP_PERFMON"
         )
     } else if privileges.perfmon || privileges.sys_admin {
         "this process has the capability, so a security module (SELinux, AppArmor, lockdown) refused; allow perf_event in its policy"

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::prepare::{self, Prepared, held_by_watchdog};
+use super::prepare::{Prepared, held_by_watchdog};
 use crate::{
-    cgroup::walk::walk,
+    cgroup::{select::Selector, watch::Watcher},
     collect::{Setup, cgroups::choice::Choice, probe::Prober},
     config::{Config, value::Scope},
     plan::{
@@ -38,6 +38,7 @@ pub struct CgroupForecast {
     pub engine: &'static str,
     pub why_not_bpf: Option<String>,
     pub matched: usize,
+    pub subjects: BTreeMap<Scope, usize>,
     /// How many watched cgroups one task can be in at once.
     pub nesting: usize,
     pub descriptors_each: usize,
@@ -139,7 +140,16 @@ impl Prepared {
 
     fn cgroups(&self, config: &Config) -> Option<CgroupForecast> {
         let root = &self.setup.hierarchy.as_ref().ok()?.root;
-        let found = walk(root, "".as_ref(), &prepare::selector(config)?, |_| {});
+        let found = Watcher::new(root.clone(), Selector::of(config)?).look();
+        let series = found.iter().flat_map(|(path, wish)| {
+            wish.scopes.iter().filter_map(|&scope| Some((scope, wish.labels(scope, path)?)))
+        });
+        let mut subjects = BTreeMap::new();
+        series
+            .take(self.setup.max_cgroups)
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .for_each(|(scope, _)| *subjects.entry(scope).or_default() += 1);
         let depth =
             |path: &std::path::PathBuf| path.ancestors().filter(|above| found.contains_key(*above)).count();
         Some(CgroupForecast {
@@ -147,13 +157,14 @@ impl Prepared {
             engine: self.setup.engine.name(),
             why_not_bpf: if let Choice::Native(why) = &self.setup.engine { why.clone() } else { None },
             matched: found.len(),
+            subjects,
             nesting: found.keys().map(depth).max().unwrap_or(1),
             descriptors_each: self.descriptors(true),
         })
     }
 
     /// How many series an output has.
-    fn subjects(&self, output: &Output, cgroups: usize) -> usize {
+    fn subjects(&self, output: &Output, cgroups: Option<&CgroupForecast>) -> usize {
         let (machine, asked) = (&self.setup.machine, &output.asked);
         let own = asked.core_pmu.as_ref().and_then(|pmu| machine.pmu(pmu)?.cpus.as_ref());
         let cpus =
@@ -163,7 +174,7 @@ impl Prepared {
         if asked.scope.is_host() {
             cpus.map(|cpu| asked.scope.part(cpu)).collect::<BTreeSet<_>>().len()
         } else {
-            cgroups
+            cgroups.and_then(|cgroups| cgroups.subjects.get(&asked.scope)).copied().unwrap_or(0)
         }
     }
 
@@ -195,7 +206,7 @@ impl Prepared {
         let (mut families, mut thresholds, mut coverage_series) = (Vec::new(), 0, BTreeMap::new());
         for (output, binding) in self.plan.outputs.iter().zip(&layout.bindings) {
             let (Ok(binding), scope) = (binding, output.asked.scope) else { continue };
-            let series = self.subjects(output, counted);
+            let series = self.subjects(output, cgroups.as_ref());
             thresholds += if binding.threshold.is_some() { series } else { 0 };
             coverage_series
                 .entry(scope)

@@ -1,6 +1,6 @@
 //! Distrusts a successful open: notices what has stopped or started working, and mends it.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use super::{Pipeline, prepare::held_by_watchdog};
 use crate::{
@@ -22,6 +22,8 @@ const MAX_HELD: usize = 16;
 pub struct Mender {
     /// What running has shown to be held, beyond what the machine says.
     pub held: Held,
+    /// Where pods' names came from when the cgroup tree was last walked.
+    pub logs: Option<PathBuf>,
     held_since: Duration,
     planned_at: Duration,
     retried_at: Duration,
@@ -100,6 +102,7 @@ impl Pipeline {
             || setup.hierarchy.is_err()
                 && wants_cgroups()
                 && Hierarchy::find(roots, self.config.cgroups.root.as_deref()).is_ok()
+            || self.mender.logs.is_none() && wants_cgroups() && self.config.kubernetes.logs().is_some()
             || setup.layout.worth_retrying.iter().any(|counter| prober.try_open(counter).is_ok())
     }
 

@@ -16,7 +16,10 @@ use self::{
     prepare::{Environment, Error, Prepared},
 };
 use crate::{
-    cgroup::watch::{Change, Watch, Watcher},
+    cgroup::{
+        select::Selector,
+        watch::{Change, Watch, Watcher},
+    },
     collect::{Collector, cgroups::choice::Choice},
     config::Config,
     kernel::memory,
@@ -117,13 +120,17 @@ impl Pipeline {
     fn watch_cgroups(&mut self, now: Duration) {
         self.take_news(now);
         self.watch = None;
+        self.mender.logs = self.config.kubernetes.logs();
         let hierarchy = self.collector.setup.hierarchy.as_ref().ok();
-        let mut watcher = hierarchy.zip(prepare::selector(&self.config)).map(|(hierarchy, selector)| {
+        let mut watcher = hierarchy.zip(Selector::of(&self.config)).map(|(hierarchy, selector)| {
             if hierarchy.shows_only_our_own_cgroup() {
                 tracing::warn!(
                     "{} shows only the exporter's own cgroup; mount the host's cgroup tree, and set cgroups.root to it",
                     hierarchy.root.display()
                 );
+            }
+            if let Some((logs, Err(cause))) = selector.logs.as_ref().map(|logs| (logs.display(), std::fs::read_dir(logs))) {
+                tracing::warn!("pods have no names, and so no series, until {logs} can be read ({cause}); mount the host's /var/log/containers there");
             }
             Watcher::new(hierarchy.root.clone(), selector)
         });

@@ -7,7 +7,7 @@ use std::{
 
 use crate::{
     catalog::{self, Catalog},
-    cgroup::{hierarchy::Hierarchy, select::Selector},
+    cgroup::hierarchy::Hierarchy,
     collect::{
         Setup,
         cgroups::choice::{Choice, load_bpf},
@@ -66,13 +66,6 @@ pub struct Prepared {
 /// The counters that are known to be taken before anything has run.
 pub fn held_by_watchdog(machine: &Machine) -> Held {
     machine.core_pmus().filter(|_| machine.nmi_watchdog).map(|pmu| (pmu.name.clone(), 1)).collect()
-}
-
-/// The cgroups that a config counts; `None` if it has no scope made of cgroups.
-pub fn selector(config: &Config) -> Option<Selector> {
-    let selector =
-        Selector { include: config.cgroups.include.clone(), exclude: config.cgroups.exclude.clone() };
-    config.selection.scopes().iter().any(|scope| !scope.is_host()).then_some(selector)
 }
 
 fn uses_file_clocks(plan: &Plan, on_host: bool) -> bool {

@@ -15,6 +15,9 @@ use crate::{
 #[derive(Debug, Clone, Default)]
 pub struct Health {
     pub microarchitecture: String,
+    pub reloads: u64,
+    pub failed_reloads: u64,
+    pub last_reload_failed: bool,
     pub collections: u64,
     pub collection_time: Duration,
 }
@@ -77,6 +80,17 @@ pub fn families(collector: &Collector, health: &Health) -> Vec<Family> {
         gauge("cgroups_watched", None, "Cgroups being counted.").with([], cgroups.counted.len() as f64),
         gauge("cgroups_dropped", None, "Cgroups that are wanted but over a limit.")
             .with([], cgroups.dropped.len() as f64),
+        gauge("unnamed_pods", None, "Pods that are counted but not served, as no link names them yet.")
+            .with([], cgroups.unnamed_pods() as f64),
+        gauge(
+            "config_last_reload_successful",
+            None,
+            "0 if the config last read was refused, and an older one runs.",
+        )
+        .with([], f64::from(!health.last_reload_failed)),
+        counter("config_reloads", None, "Reloads of the config, by result.")
+            .with([("result", "success".to_owned())], health.reloads as f64)
+            .with([("result", "failure".to_owned())], health.failed_reloads as f64),
         counter("read_errors", None, "Reads of a counter group that failed.")
             .with([], collector.read_errors as f64),
         counter("collections", None, "Times that all counters were read.")

@@ -6,7 +6,7 @@ use super::args::StatArgs;
 use crate::{
     cli::Failure,
     config::{
-        Cgroups, Config,
+        Cgroups, Config, Kubernetes,
         document::Document,
         place::Place,
         request::{Request, Selection, parse_metric_list},
@@ -55,6 +55,7 @@ pub fn config(args: &StatArgs) -> Result<Config, Failure> {
         cpus: None,
         tables: None,
         cgroups: Cgroups::default(),
+        kubernetes: Kubernetes::default(),
         document: Document::default(),
     })
 }

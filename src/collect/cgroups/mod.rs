@@ -1,44 +1,37 @@
 //! The cgroups being counted: who is in, who waits for room, and when counting pauses.
 
 pub mod choice;
+mod engine;
 mod ledger;
 mod native;
+mod retired;
 mod wiring;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use self::{
     choice::Choice,
+    engine::{Cgroup, Engine},
     ledger::{Ledger, Seat},
     native::Native,
+    retired::Retired,
 };
-use super::{Setup, host::Host, row::Column, site::Site, subject::Labels};
+use super::{Setup, host::Host, row::Column, site::Site};
 use crate::{
-    cgroup::{select::label, walk::Found, watch::Change},
+    cgroup::{select::Wish, walk::Found, watch::Change},
+    config::value::Scope,
     kernel::bpf::{Hook, Size},
 };
-
-pub struct Cgroup {
-    inode: u64,
-    pub labels: Labels,
-    pub site: Site,
-    seat: Option<Seat>,
-    read_at: Duration,
-}
-
-enum Engine {
-    Native(Native),
-    Bpf(Box<Ledger>),
-}
 
 pub struct Cgroups {
     pub counted: BTreeMap<PathBuf, Cgroup>,
     /// Wanted, but over `cgroups.max` or the descriptor budget. They are let in as room comes free.
-    pub dropped: BTreeMap<PathBuf, u64>,
+    pub dropped: Found,
+    pub retired: Retired,
     /// Switches that the engine had to act on.
     pub switches: f64,
     engine: Engine,
@@ -48,71 +41,20 @@ pub struct Cgroups {
     has_warned: bool,
 }
 
-impl Cgroup {
-    fn book_clocks(&mut self, path: &Path, setup: &Setup, now: Duration) {
-        let hierarchy = setup.hierarchy.as_ref().ok().filter(|_| setup.reads_cgroup_clocks);
-        let times = hierarchy.and_then(|hierarchy| hierarchy.cpu_times(path));
-        let elapsed = now.saturating_sub(std::mem::replace(&mut self.read_at, now));
-        self.site.book_clocks([times.map(|t| t[0]), times.map(|t| t[1]), None], elapsed.as_nanos() as f64);
-    }
-
-    /// Starts the clocks afresh, after a time that must not count.
-    fn restart_clocks(&mut self, path: &Path, setup: &Setup, now: Duration) {
-        self.site.reset_clocks();
-        self.read_at = now;
-        self.book_clocks(path, setup, now);
-    }
-}
-
-impl Engine {
-    /// Starts counting a cgroup, or brings it up to date. False if there is no room.
-    fn count(&mut self, cgroup: &mut Cgroup, path: &Path, setup: &Setup, paused: bool) -> bool {
-        cgroup.site.row.weight =
-            setup.duty_cycle.map_or(1.0, |cycle| cycle.every.div_duration_f64(cycle.count));
-        match self {
-            Self::Native(native) if !paused => native.open(&mut cgroup.site, path, setup),
-            // Even disabled, cgroup events make the kernel work at every switch.
-            Self::Native(_) => {
-                cgroup.site.units.clear();
-                true
-            }
-            Self::Bpf(ledger) => {
-                cgroup.site.units.clear();
-                cgroup.seat = cgroup.seat.or_else(|| ledger.seat(cgroup.inode));
-                cgroup.seat.is_some()
-            }
-        }
-    }
-
-    /// Returns how many reads failed.
-    fn book(&mut self, cgroup: &mut Cgroup, setup: &Setup) -> u64 {
-        match (self, cgroup.seat) {
-            (Self::Native(native), _) => return native.read(&mut cgroup.site, setup),
-            (Self::Bpf(ledger), Some(seat)) => ledger.book(seat, &mut cgroup.site.row),
-            (Self::Bpf(_), None) => {}
-        }
-        0
-    }
-
-    fn release(&mut self, cgroup: &mut Cgroup) {
-        cgroup.site.units.clear();
-        if let (Self::Bpf(ledger), Some(seat)) = (self, cgroup.seat.take()) {
-            ledger.vacate(cgroup.inode, seat);
-        }
-    }
-
-    fn settle(&mut self) {
-        if let Self::Bpf(ledger) = self {
-            ledger.settle();
-        }
-    }
-}
-
 impl Cgroups {
     pub fn new() -> Self {
-        let (counted, dropped) = Default::default();
+        let (counted, dropped, retired) = Default::default();
         let engine = Engine::Native(Native::default());
-        Self { counted, dropped, switches: 0.0, engine, paused: false, host_switches: 0.0, has_warned: false }
+        Self {
+            counted,
+            dropped,
+            retired,
+            switches: 0.0,
+            engine,
+            paused: false,
+            host_switches: 0.0,
+            has_warned: false,
+        }
     }
 
     pub fn bpf_size(&self) -> Option<Size> {
@@ -134,7 +76,7 @@ impl Cgroups {
         let was_paused =
             std::mem::replace(&mut self.paused, setup.duty_cycle.is_some_and(|cycle| !cycle.counts_at(now)));
         match &mut self.engine {
-            Engine::Native(native) => native.follow(setup),
+            Engine::Native(native) => native.follow(),
             Engine::Bpf(ledger) => ledger.follow(setup, host),
         }
         let mut room = setup.max_cgroups;
@@ -146,7 +88,8 @@ impl Cgroups {
             room -= usize::from(stays);
             if !stays {
                 self.engine.release(cgroup);
-                self.dropped.insert(path.clone(), cgroup.inode);
+                retire(&mut self.retired, cgroup, now);
+                self.dropped.insert(path.clone(), cgroup.wish.clone());
             }
             stays
         });
@@ -166,58 +109,83 @@ impl Cgroups {
     /// What to apply so that exactly `found` is wanted.
     pub fn changes_toward(&self, found: &Found) -> Vec<Change> {
         let gone = self.counted.keys().chain(self.dropped.keys()).filter(|path| !found.contains_key(*path));
-        let new = found
-            .iter()
-            .filter(|&(path, inode)| self.counted.get(path).is_none_or(|cgroup| cgroup.inode != *inode));
-        gone.cloned()
-            .map(Change::Gone)
-            .chain(new.map(|(path, inode)| Change::Appeared(path.clone(), *inode)))
-            .collect()
+        let change = |(path, wish): (&PathBuf, &Wish)| match self.counted.get(path).map(|cgroup| &cgroup.wish)
+        {
+            Some(old) if old == wish => None,
+            // A link may go before its cgroup does.
+            Some(old) if old.inode == wish.inode => Some(Change::Renamed(
+                path.clone(),
+                Wish {
+                    name: wish.name.clone().filter(|_| !wish.lacks_a_name()).or(old.name.clone()),
+                    ..wish.clone()
+                },
+            )),
+            _ => Some(Change::Appeared(path.clone(), wish.clone())),
+        };
+        gone.cloned().map(Change::Gone).chain(found.iter().filter_map(change)).collect()
     }
 
     pub fn apply(&mut self, changes: Vec<Change>, setup: &Setup, now: Duration) {
-        let mut replaced = BTreeMap::new();
-        if changes
-            .iter()
-            .any(|change| matches!(change, Change::Appeared(path, _) if self.counted.contains_key(path)))
-        {
+        // What a cgroup counted last is booked before it goes.
+        self.engine.settle();
+        let mut ended = BTreeMap::new();
+        for change in changes {
+            match change {
+                Change::Renamed(path, wish) => match self.counted.get_mut(&path) {
+                    Some(cgroup) => {
+                        self.engine.book(cgroup, setup);
+                        cgroup.rename(wish, &path);
+                        self.engine.count(cgroup, &path, setup, self.paused);
+                    }
+                    None => _ = self.dropped.insert(path, wish),
+                },
+                Change::Appeared(path, wish) => {
+                    ended.extend(self.end(&path, setup));
+                    self.dropped.insert(path, wish);
+                }
+                Change::Gone(path) => ended.extend(self.end(&path, setup)),
+            }
+        }
+        if !ended.is_empty() {
+            // That frees their seats, and sends their last charges up the tree as it was.
             self.engine.settle();
         }
-        for change in changes {
-            let (Change::Gone(path) | Change::Appeared(path, _)) = &change;
-            self.dropped.remove(path);
-            if let Some(mut old) = self.counted.remove(path) {
-                if matches!(change, Change::Appeared(..)) {
-                    self.engine.book(&mut old, setup);
+        for (path, mut cgroup) in ended {
+            match self.dropped.get(&path) {
+                // A cgroup that replaces another at once carries its series on.
+                Some(wish) => {
+                    cgroup.rename(wish.clone(), &path);
+                    self.let_in(path, cgroup, setup, now);
                 }
-                self.engine.release(&mut old);
-                replaced.insert(path.clone(), old);
+                None => retire(&mut self.retired, &cgroup, now),
             }
-            if let Change::Appeared(path, inode) = change {
-                self.dropped.insert(path, inode);
-            }
-        }
-        // What the old members were charged goes up the tree as it was.
-        self.engine.settle();
-        // A cgroup that replaces another at once carries its series on.
-        for (path, mut cgroup) in replaced {
-            let Some(&inode) = self.dropped.get(&path) else { continue };
-            cgroup.inode = inode;
-            self.let_in(path, cgroup, setup, now);
         }
         self.admit(setup, now);
     }
 
+    fn end(&mut self, path: &Path, setup: &Setup) -> Option<(PathBuf, Cgroup)> {
+        self.dropped.remove(path);
+        let (path, mut cgroup) = self.counted.remove_entry(path)?;
+        self.engine.book(&mut cgroup, setup);
+        self.engine.release(&mut cgroup);
+        Some((path, cgroup))
+    }
+
+    /// Descriptors that the next waiting cgroup would take.
+    fn next_cost(&mut self, setup: &Setup) -> usize {
+        match (&mut self.engine, self.dropped.first_key_value()) {
+            (Engine::Native(native), Some((_, wish))) => native.cost(wish.audience(), setup),
+            _ => 0,
+        }
+    }
+
     /// Whether a dropped cgroup could be let in.
-    pub fn has_room(&self, setup: &Setup) -> bool {
-        let has_descriptors = match &self.engine {
-            Engine::Native(native) if self.paused => {
-                native.cost() * (self.counted.len() + 1) <= setup.descriptors.available()
-            }
-            Engine::Native(native) => native.cost() <= setup.descriptors.available(),
-            Engine::Bpf(_) => true,
-        };
-        !self.dropped.is_empty() && self.counted.len() < setup.max_cgroups && has_descriptors
+    pub fn has_room(&mut self, setup: &Setup) -> bool {
+        // While paused, those that are in will want their descriptors back.
+        let needed = self.next_cost(setup) * if self.paused { self.counted.len() + 1 } else { 1 };
+        !self.dropped.is_empty()
+            && self.counted.len() < setup.max_cgroups
+            && needed <= setup.descriptors.available()
     }
 
     fn let_in(&mut self, path: PathBuf, mut cgroup: Cgroup, setup: &Setup, now: Duration) -> bool {
@@ -232,10 +200,9 @@ impl Cgroups {
 
     /// Starts counting waiting cgroups, each whole or not at all.
     fn admit(&mut self, setup: &Setup, now: Duration) {
-        while let Some((path, &inode)) = self.dropped.first_key_value().filter(|_| self.has_room(setup)) {
-            let labels = [("cgroup", label(path))].into();
-            let cgroup =
-                Cgroup { inode, labels, site: Site::new(&setup.layout, now), seat: None, read_at: now };
+        while self.has_room(setup) {
+            let Some((path, wish)) = self.dropped.first_key_value() else { break };
+            let cgroup = Cgroup::new(wish.clone(), path, Site::new(&setup.layout, now));
             if !self.let_in(path.clone(), cgroup, setup, now) {
                 break;
             }
@@ -245,17 +212,27 @@ impl Cgroups {
             ledger.flush();
         }
         if !self.dropped.is_empty() && !std::mem::replace(&mut self.has_warned, true) {
-            let fix = match &self.engine {
-                Engine::Native(native) if self.counted.len() < setup.max_cgroups => {
+            let fix = match self.next_cost(setup) {
+                cost if cost > 0 && self.counted.len() < setup.max_cgroups => {
                     format!(
-                        "each needs {} descriptors, so raise the hard limit (ulimit -Hn, LimitNOFILE=)",
-                        native.cost()
+                        "each needs {cost} descriptors, so raise the hard limit (ulimit -Hn, LimitNOFILE=)"
                     )
                 }
                 _ => "raise cgroups.max".to_owned(),
             };
             tracing::warn!("{} cgroups are not counted: {fix}, or include fewer", self.dropped.len());
         }
+    }
+
+    pub fn forget_old_series(&mut self, setup: &Setup, now: Duration) {
+        self.retired.expire(self.counted.values().flat_map(|cgroup| &cgroup.series), setup.max_cgroups, now);
+    }
+
+    /// The pods that are counted and cannot be served, for lack of a name.
+    pub fn unnamed_pods(&self) -> usize {
+        let unnamed =
+            self.counted.values().filter(|cgroup| cgroup.wish.name.is_none() && cgroup.wish.lacks_a_name());
+        unnamed.filter_map(|cgroup| Some(&cgroup.wish.kube.as_ref()?.uid)).collect::<BTreeSet<_>>().len()
     }
 
     /// Tells the ledger each seat's nearest counted ancestor. Paths sort with parents first.
@@ -295,8 +272,13 @@ impl Cgroups {
     }
 
     pub fn sites(&mut self) -> impl Iterator<Item = &mut Site> {
-        self.counted.values_mut().map(|cgroup| &mut cgroup.site)
+        self.counted.values_mut().map(|cgroup| &mut cgroup.site).chain(self.retired.sites())
     }
+}
+
+fn retire(retired: &mut Retired, cgroup: &Cgroup, now: Duration) {
+    let named = cgroup.series.iter().filter(|(scope, _)| *scope != Scope::Cgroup);
+    named.for_each(|series| retired.add(series.clone(), &cgroup.site, now));
 }
 
 /// The native engine has no count of its own, so the host counts `cgroup-switches` for it.

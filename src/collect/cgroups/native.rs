@@ -1,6 +1,6 @@
 //! The native engine: each cgroup has its own counters on every CPU.
 
-use std::{fs::File, os::fd::AsRawFd, path::Path};
+use std::{collections::BTreeMap, fs::File, os::fd::AsRawFd, path::Path};
 
 use rustix::io::Errno;
 
@@ -16,7 +16,8 @@ use crate::{
 
 #[derive(Default)]
 pub struct Native {
-    wanted: Vec<Wanted>,
+    /// By the scopes that a cgroup serves.
+    wanted: BTreeMap<Audience, Vec<Wanted>>,
     words: Vec<u64>,
 }
 
@@ -25,18 +26,25 @@ fn is_shortage(errno: &Errno) -> bool {
 }
 
 impl Native {
-    pub fn follow(&mut self, setup: &Setup) {
-        self.wanted = site::wanted(&setup.layout, Audience::CGROUPS, &setup.machine, setup.cpus.as_ref());
+    pub fn follow(&mut self) {
+        self.wanted.clear();
     }
 
-    /// Descriptors for each cgroup.
-    pub fn cost(&self) -> usize {
-        self.wanted.iter().map(|wanted| wanted.members.len()).sum()
+    fn wanted(&mut self, audience: Audience, setup: &Setup) -> &[Wanted] {
+        self.wanted
+            .entry(audience)
+            .or_insert_with(|| site::wanted(&setup.layout, audience, &setup.machine, setup.cpus.as_ref()))
+    }
+
+    /// Descriptors for one cgroup.
+    pub fn cost(&mut self, audience: Audience, setup: &Setup) -> usize {
+        self.wanted(audience, setup).iter().map(|wanted| wanted.members.len()).sum()
     }
 
     /// Opens what a cgroup lacks and closes what it should not have. False if descriptors ran out.
-    pub fn open(&self, site: &mut Site, path: &Path, setup: &Setup) -> bool {
-        site.close_unwanted(&self.wanted.iter().collect::<Vec<_>>());
+    pub fn open(&mut self, site: &mut Site, path: &Path, audience: Audience, setup: &Setup) -> bool {
+        let wanted = self.wanted(audience, setup);
+        site.close_unwanted(&wanted.iter().collect::<Vec<_>>());
         let directory = match setup.hierarchy.as_ref().map(|hierarchy| File::open(hierarchy.root.join(path)))
         {
             Ok(Ok(directory)) => directory,
@@ -44,7 +52,7 @@ impl Native {
             // It is already gone, and word of that is on its way.
             _ => return true,
         };
-        self.wanted.iter().all(|wanted| {
+        wanted.iter().all(|wanted| {
             let target = Target::Cgroup { directory: directory.as_raw_fd(), cpu: wanted.cpu };
             site.open(&setup.descriptors, &setup.layout, wanted, target).is_none_or(|unit| {
                 unit.start();

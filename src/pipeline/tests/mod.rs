@@ -3,5 +3,6 @@
 mod cgroups;
 mod limits;
 mod numbers;
+mod pods;
 mod small_pmus;
 mod topology;
