@@ -48,3 +48,11 @@ need_peers() {
   [[ -x $NODE_EXPORTER ]] || "$debs" sid amd64 "$RIG_WORK/node-exporter" prometheus-node-exporter
   export PERF="$libraries/ld-linux-x86-64.so.2 --library-path $libraries $RIG_WORK/perf73/usr/bin/perf"
 }
+
+# Grafana's schema and chart libraries, and a browser to draw with. Needs Node.js 20 or later.
+need_grafana_rig() {
+  need_packages chromium
+  cp -r --no-preserve=mode "$PMU_EXPORTER_RIGS/rigs/grafana" "$RIG_WORK/"
+  [[ -x $RIG_WORK/grafana/node_modules/.bin/tsc ]] ||
+    (cd "$RIG_WORK/grafana" && npm install --ignore-scripts --no-audit --no-fund --loglevel=error)
+}

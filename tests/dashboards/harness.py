@@ -1,0 +1,104 @@
+"""What both checks share: the dashboards as data, and exporters on virtual machines with pods."""
+
+import copy
+import hashlib
+import json
+import os
+import re
+import socket
+import subprocess
+import tempfile
+import time
+import urllib.request
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+Json = dict[str, Any]
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+CHART = REPOSITORY / "helm/pmu-exporter"
+RIGS = Path(os.environ.get("PMU_EXPORTER_RIGS", REPOSITORY.parent / "shared"))
+
+
+def dashboards() -> dict[str, Json]:
+    return {path.stem: json.loads(path.read_text()) for path in sorted(REPOSITORY.glob("grafana/*.json"))}
+
+
+def panels(dashboard: Json) -> list[Json]:
+    return [panel for item in dashboard["panels"] for panel in (item["panels"] if item["type"] == "row" else [item])]
+
+
+def additions(panel: Json) -> list[tuple[str, str]]:
+    """What a panel's description says to add to the config, as (name, key)."""
+    return re.findall(r"Add `(\w+)` to `(metrics|events|per)`", panel.get("description", ""))
+
+
+def chart_config(added: Iterable[tuple[str, str]] = ()) -> Json:
+    config: Json = yaml.safe_load((CHART / "values.yaml").read_text())["config"]
+    for name, key in added:
+        config[key].append(name)
+    return config
+
+
+def free_address() -> str:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+def fetch(url: str) -> str:
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=30) as reply:
+        return str(reply.read().decode())
+
+
+@contextmanager
+def server(command: list[str], address: str, log: Path) -> Iterator[None]:
+    """Runs an exporter or a Prometheus, and waits until it is ready."""
+    with log.open("w") as output:
+        process = subprocess.Popen([*command, f"--web.listen-address={address}"], stdout=output, stderr=output)
+    try:
+        deadline = time.monotonic() + 60
+        while True:
+            try:
+                fetch(f"http://{address}/-/ready")
+                break
+            except OSError:
+                if process.poll() is not None or time.monotonic() > deadline:
+                    raise SystemExit(f"{command[0]} did not start:\n{log.read_text()}") from None
+                time.sleep(0.1)
+        yield
+    finally:
+        process.terminate()
+        process.wait()
+
+
+def add_pod(root: Path, namespace: str, pod: str) -> None:
+    uid = uuid.uuid5(uuid.NAMESPACE_OID, f"{namespace}/{pod}")
+    for container in ("app", "proxy"):
+        identifier = hashlib.sha256(f"{uid}/{container}".encode()).hexdigest()
+        (root / f"cgroups/kubepods/burstable/pod{uid}/{identifier}").mkdir(parents=True)
+        link = root / f"logs/{pod}_{namespace}_{container}-{identifier}.log"
+        link.symlink_to(f"/var/log/pods/{namespace}_{pod}_{uid}/{container}/0.log")
+
+
+@contextmanager
+def exporter(machine: str, config: Json, pods: Iterable[tuple[str, str]]) -> Iterator[str]:
+    """Runs $PMU_EXPORTER_BIN on a virtual machine with these (namespace, pod), and gives its address."""
+    with tempfile.TemporaryDirectory() as directory:
+        root = Path(directory)
+        (root / "logs").mkdir()
+        for namespace, pod in pods:
+            add_pod(root, namespace, pod)
+        config = copy.deepcopy(config) | {"window": "5s"}
+        config.setdefault("cgroups", {})["root"] = str(root / "cgroups")
+        config.setdefault("kubernetes", {})["container_logs"] = str(root / "logs")
+        (root / "config.yaml").write_text(yaml.safe_dump(config))
+        address = free_address()
+        command = [str(RIGS / "vpmu/vpmu-run"), machine, "--", os.environ["PMU_EXPORTER_BIN"]]
+        with server([*command, "--config", str(root / "config.yaml")], address, root / "log"):
+            yield address
