@@ -46,6 +46,14 @@ pub fn clip(text: &str, bytes: usize) -> String {
     format!("{}...", &text[..text.floor_char_boundary(bytes)])
 }
 
+/// An error and its causes on one line, since the errno is the innermost. Only the first line of each is kept.
+pub fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let causes = std::iter::successors(Some(error), |error| error.source());
+    let first_line =
+        |error: &dyn std::error::Error| error.to_string().lines().next().unwrap_or_default().to_owned();
+    causes.map(first_line).collect::<Vec<_>>().join(": ")
+}
+
 /// "did you mean `x`?", if a candidate is close enough to `name` to be what was meant.
 pub fn suggestion<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<String> {
     let name = name.to_ascii_lowercase();

@@ -6,25 +6,27 @@ use std::{
     path::PathBuf,
     sync::{
         Arc, Weak,
+        atomic::{AtomicU64, Ordering::Relaxed},
         mpsc::{self, RecvTimeoutError},
     },
     thread,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 use crate::{
-    config::Config,
+    config::{Config, otlp::Otlp, stamp::Stamp},
     pipeline::{Pipeline, Wake},
     plan::skipped::Reason,
-    snapshot::{Snapshot, missing},
+    snapshot::{Snapshot, health::Pushes, missing},
 };
 
 /// Requests closer together than this share one reading.
 const SHARING: Duration = Duration::from_millis(250);
-
 const TICK: Duration = Duration::from_secs(2);
+/// A sampler that has not come round its loop for this long has stalled.
+const STALL: Duration = Duration::from_secs(10);
 
 enum Message {
     Snapshot(oneshot::Sender<Arc<Snapshot>>),
@@ -36,56 +38,90 @@ enum Message {
 #[derive(Clone)]
 pub struct Handle {
     sender: mpsc::Sender<Message>,
-    alive: Weak<()>,
+    /// The pipeline's clock in milliseconds, at the sampler's last turn. It goes when the thread does.
+    heartbeat: Weak<AtomicU64>,
+    started: Instant,
+    /// When the pipeline's clock read zero.
+    pub epoch: SystemTime,
+    otlp: watch::Receiver<Option<Arc<Otlp>>>,
+    pub pushes: Arc<Pushes>,
 }
 
 /// The channel and the clock, which exist before the pipeline does.
 pub struct Launch {
     sender: mpsc::Sender<Message>,
     receiver: mpsc::Receiver<Message>,
-    epoch: Instant,
+    started: Instant,
 }
 
 /// Where the config comes from, for reloading it.
 pub struct Source {
     pub file: Option<PathBuf>,
+    /// From just before the file was last read.
+    pub stamp: Stamp,
     pub strict: bool,
 }
 
 struct Sampler {
     source: Source,
     pipeline: Pipeline,
-    epoch: Instant,
+    started: Instant,
+    heartbeat: Arc<AtomicU64>,
+    otlp: watch::Sender<Option<Arc<Otlp>>>,
+    pushes: Arc<Pushes>,
     shared: Option<(Duration, Arc<Snapshot>)>,
     next_checkpoint: Duration,
     logged: HashSet<(String, Reason)>,
 }
 
+impl Source {
+    pub fn new(file: Option<PathBuf>, strict: bool) -> Self {
+        Self { file, stamp: Stamp::default(), strict }
+    }
+
+    pub fn load(&mut self) -> Result<Config, crate::config::document::Error> {
+        self.stamp = self.file.as_deref().map(Stamp::of).unwrap_or_default();
+        Config::load(self.file.as_deref())
+    }
+}
+
 impl Handle {
-    /// A fresh snapshot; `None` if the sampler is gone.
+    /// A fresh snapshot; `None` if the sampler has stalled or is gone.
     pub async fn snapshot(&self) -> Option<Arc<Snapshot>> {
         let (reply, answer) = oneshot::channel();
+        let patience = self.patience()?;
         self.sender.send(Message::Snapshot(reply)).ok()?;
-        answer.await.ok()
+        tokio::time::timeout(patience, answer).await.ok()?.ok()
     }
 
     pub fn reload(&self) {
         let _ = self.sender.send(Message::Reload);
     }
 
+    /// How much longer the sampler may take before it counts as stalled.
+    fn patience(&self) -> Option<Duration> {
+        (Duration::from_millis(self.heartbeat.upgrade()?.load(Relaxed)) + STALL)
+            .checked_sub(self.started.elapsed())
+    }
+
     pub fn is_alive(&self) -> bool {
-        self.alive.strong_count() > 0
+        self.patience().is_some()
+    }
+
+    /// The push settings of the config in use.
+    pub fn otlp(&self) -> watch::Receiver<Option<Arc<Otlp>>> {
+        self.otlp.clone()
     }
 }
 
 impl Launch {
     pub fn new() -> Self {
         let (sender, receiver) = mpsc::channel();
-        Self { sender, receiver, epoch: Instant::now() }
+        Self { sender, receiver, started: Instant::now() }
     }
 
     pub fn now(&self) -> Duration {
-        self.epoch.elapsed()
+        self.started.elapsed()
     }
 
     pub fn wake(&self) -> Wake {
@@ -95,35 +131,40 @@ impl Launch {
 
     /// The thread runs until the process ends.
     pub fn spawn(self, pipeline: Pipeline, source: Source) -> io::Result<Handle> {
-        let alive = Arc::new(());
-        let handle = Handle { sender: self.sender, alive: Arc::downgrade(&alive) };
-        let next_checkpoint = pipeline.collector.read_at + pipeline.config.window / 2;
         let mut sampler = Sampler {
             source,
+            next_checkpoint: pipeline.collector.read_at + pipeline.config.window / 2,
             pipeline,
-            epoch: self.epoch,
+            started: self.started,
+            heartbeat: Arc::new(AtomicU64::new(self.now().as_millis() as u64)),
+            otlp: watch::Sender::new(None),
+            pushes: Arc::default(),
             shared: None,
-            next_checkpoint,
             logged: HashSet::new(),
         };
-        sampler.pipeline.read(sampler.now());
-        sampler.log_missing(&sampler.pipeline.snapshot());
-        thread::Builder::new().name("sampler".into()).spawn(move || {
-            let _alive = alive;
-            sampler.run(&self.receiver);
-        })?;
+        sampler.follow_config();
+        let handle = Handle {
+            epoch: SystemTime::now() - self.now(),
+            sender: self.sender,
+            heartbeat: Arc::downgrade(&sampler.heartbeat),
+            started: self.started,
+            otlp: sampler.otlp.subscribe(),
+            pushes: sampler.pushes.clone(),
+        };
+        thread::Builder::new().name("sampler".into()).spawn(move || sampler.run(&self.receiver))?;
         Ok(handle)
     }
 }
 
 impl Sampler {
     fn now(&self) -> Duration {
-        self.epoch.elapsed()
+        self.started.elapsed()
     }
 
     fn run(&mut self, messages: &mpsc::Receiver<Message>) {
         let mut next_tick = self.now() + TICK;
         loop {
+            self.heartbeat.store(self.now().as_millis() as u64, Relaxed);
             let duty_change = self
                 .pipeline
                 .collector
@@ -146,6 +187,9 @@ impl Sampler {
             }
             // A tick that is nearly due shares this wake-up.
             if self.now() + TICK / 4 >= next_tick {
+                if self.source.file.as_ref().is_some_and(|file| self.source.stamp.is_outdated(file)) {
+                    self.reload();
+                }
                 self.pipeline.tick(self.now());
                 next_tick = self.now() + TICK;
             }
@@ -159,15 +203,27 @@ impl Sampler {
     }
 
     fn reload(&mut self) {
-        let config = Config::load(self.source.file.as_deref()).map_err(Into::into);
+        let config = self.source.load().map_err(Into::into);
         let result = config.and_then(|config| self.pipeline.reload(config, self.source.strict, self.now()));
         let health = &mut self.pipeline.health;
         health.last_reload_failed = result.is_err();
         *(if result.is_ok() { &mut health.reloads } else { &mut health.failed_reloads }) += 1;
         match result {
-            Ok(()) => tracing::info!("reloaded the config"),
+            Ok(()) => {
+                self.follow_config();
+                tracing::info!("reloaded the config");
+            }
             Err(error) => tracing::error!("keeping the old config: {error}"),
         }
+    }
+
+    /// Tells the pusher and the log what the config now in use means for them.
+    fn follow_config(&mut self) {
+        let otlp = self.pipeline.config.otlp.clone().map(Arc::new);
+        self.pipeline.health.pushes = otlp.as_ref().map(|_| self.pushes.clone());
+        self.otlp.send_if_modified(|current| std::mem::replace(current, otlp.clone()) != otlp);
+        self.pipeline.read(self.now());
+        self.log_missing(&self.pipeline.snapshot());
     }
 
     fn snapshot(&mut self) -> Arc<Snapshot> {
@@ -179,7 +235,8 @@ impl Sampler {
         self.pipeline.read(now);
         let snapshot = Arc::new(self.pipeline.snapshot());
         self.log_missing(&snapshot);
-        self.shared = Some((now, snapshot.clone()));
+        // From now, so that those who queued behind a slow reading share it.
+        self.shared = Some((self.now(), snapshot.clone()));
         snapshot
     }
 

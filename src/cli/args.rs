@@ -31,6 +31,9 @@ pub struct Global {
     /// Where to serve; :9747 means every interface
     #[arg(long = "web.listen-address", global = true, value_name = "ADDR", default_value = "127.0.0.1:9747")]
     pub listen_address: String,
+    /// TLS and basic authentication, in the format of Prometheus's exporter-toolkit
+    #[arg(long = "web.config.file", global = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub web_config_file: Option<PathBuf>,
     /// The least severe messages to log
     #[arg(
         long = "log.level",

@@ -9,6 +9,7 @@ use super::{Failure, args::Global, print_json};
 use crate::{
     collect::probe::Held,
     config::Config,
+    daemon::load_credentials,
     diagnostic::suggestion,
     pipeline::{forecast::Forecast, prepare::Prepared},
     plan::Skipped,
@@ -17,6 +18,7 @@ use crate::{
 
 pub fn run(global: &Global, json: bool) -> Result<(), Failure> {
     let config = Config::load(global.config.as_deref())?;
+    load_credentials(&config, global.web_config_file.clone())?;
     let prepared = global.environment().prepare(&config, &Held::new(), None)?;
     refuse_typos(&prepared, &config)?;
     let forecast = prepared.forecast(&config);
@@ -79,6 +81,9 @@ fn print_plan(out: &mut impl Write, plan: &Forecast) -> io::Result<()> {
             }
         }
         None => writeln!(out)?,
+    }
+    if let Some(receiver) = &plan.otlp_receiver {
+        writeln!(out, "OTLP         to {receiver}")?;
     }
     writeln!(out, "Series       {}, and the exporter's own", plan.series)?;
 

@@ -18,7 +18,7 @@ use tracing::Level;
 use self::args::{Cli, Command, Global, LogFormat, LogLevel, Tables};
 use crate::{
     catalog::installed, daemon::Daemon, kernel::descriptors::Descriptors, machine::files::Roots,
-    pipeline::prepare::Environment, plan::Options,
+    pipeline::prepare::Environment, plan::Options, sampler::Source,
 };
 
 type Failure = Box<dyn std::error::Error>;
@@ -48,9 +48,9 @@ fn run(command: Command, global: Global) -> Result<ExitCode, Failure> {
             let environment = global.environment();
             Daemon {
                 environment,
-                config_file: global.config,
+                source: Source::new(global.config, global.strict),
+                web_config_file: global.web_config_file,
                 listen_address: global.listen_address,
-                strict: global.strict,
             }
             .run()?;
         }

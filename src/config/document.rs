@@ -13,6 +13,7 @@ use serde_yaml::{Mapping, Value};
 use super::{
     limits,
     place::{Place, Problem, offset_of},
+    secret::masked,
 };
 use crate::diagnostic::{Mistake, clip, suggestion};
 
@@ -65,7 +66,7 @@ impl Document {
 
     pub fn explain(&self, problem: Problem) -> Error {
         let Problem { place, within, mistake } = problem;
-        if self.text.is_empty() && self.path.as_os_str().is_empty() {
+        if place.is_outside || self.text.is_empty() && self.path.as_os_str().is_empty() {
             return Error(
                 mistake.message + &mistake.hint.map(|hint| format!("; {hint}")).unwrap_or_default(),
             );
@@ -83,7 +84,7 @@ impl Document {
     }
 
     fn show(&self, mistake: &Mistake) -> Error {
-        Error(mistake.render(&self.text, Some(&self.path.to_string_lossy())))
+        Error(mistake.render(&masked(&self.text), Some(&self.path.to_string_lossy())))
     }
 
     fn syntax_mistake(&self, error: &serde_yaml::Error) -> Mistake {
@@ -116,7 +117,13 @@ fn tidy(value: Value, place: &Place) -> Result<Value, Problem> {
         Value::Mapping(mapping) => {
             let mut tidied = Mapping::new();
             for (key, value) in mapping.into_iter().filter(|(_, value)| !value.is_null()) {
-                let key = key.as_str().ok_or_else(|| place.problem("a key must be a word"))?.to_lowercase();
+                let key = key.as_str().ok_or_else(|| place.problem("a key must be a word"))?;
+                // The keys there are the names of users.
+                let key = if *place == Place::default().key("basic_auth_users") {
+                    key.to_owned()
+                } else {
+                    key.to_lowercase()
+                };
                 let place = place.key(&key);
                 if tidied.insert(key.as_str().into(), tidy(value, &place)?).is_some() {
                     return Err(place
@@ -152,6 +159,10 @@ fn misfit(error: serde_path_to_error::Error<serde_yaml::Error>) -> Problem {
         _ => place,
     });
     let message = error.inner().to_string();
+    // serde quotes a string of the wrong type, and it may be a secret.
+    let quoted =
+        message.strip_prefix("invalid type: string").and_then(|rest| rest.rsplit_once(", expected "));
+    let message = quoted.map_or(message.clone(), |(_, expected)| format!("expected {expected}, found text"));
     let (found, expected) = message.rsplit_once("`, expected ").unwrap_or_default();
     let (place, kind, found) = match found.split_once(" `") {
         Some(("unknown field", found)) => (place.on_key(), "key", found),

@@ -5,7 +5,10 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::value::{Entry, List, Scope, Span, Text, Word};
+use super::{
+    otlp::OtlpFile,
+    value::{Entry, List, Scope, Span, Text, Word},
+};
 
 pub type Scopes = Option<List<Word<Scope>>>;
 
@@ -30,6 +33,8 @@ pub struct File {
     pub cgroups: Option<Cgroups>,
     /// How pods and containers are named, and which are counted.
     pub kubernetes: Option<Kubernetes>,
+    /// Also push to an OpenTelemetry collector.
+    pub otlp: Option<OtlpFile>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

@@ -3,12 +3,16 @@
 pub mod document;
 pub mod file;
 mod limits;
+pub mod otlp;
 pub mod pattern;
 pub mod place;
 pub mod request;
+pub mod secret;
+pub mod stamp;
 #[cfg(test)]
 mod tests;
 pub mod value;
+pub mod web;
 
 use std::{
     collections::BTreeSet,
@@ -20,6 +24,7 @@ use std::{
 use self::{
     document::{Document, Error},
     file::{Engine, File},
+    otlp::{Otlp, Variables},
     pattern::Pattern,
     place::{Place, Problem},
     request::Selection,
@@ -41,6 +46,7 @@ pub struct Config {
     pub tables: Option<PathBuf>,
     pub cgroups: Cgroups,
     pub kubernetes: Kubernetes,
+    pub otlp: Option<Otlp>,
     /// Kept so that a problem found later can point at its line.
     pub document: Document,
 }
@@ -120,19 +126,27 @@ fn default_document() -> Document {
 impl Config {
     /// The file at `path`, or the embedded default.
     pub fn load(path: Option<&Path>) -> Result<Self, Error> {
-        Self::parse(path.map_or_else(|| Ok(default_document()), Document::read)?)
+        let variables = |name: &str| {
+            std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+        };
+        Self::parse_under(path.map_or_else(|| Ok(default_document()), Document::read)?, &variables)
     }
 
+    /// Leaves the environment out.
     pub fn parse(document: Document) -> Result<Self, Error> {
+        Self::parse_under(document, &|_| None)
+    }
+
+    fn parse_under(document: Document, variables: Variables) -> Result<Self, Error> {
         let mut file: File = document.parse()?;
         let cgroups = file.cgroups.get_or_insert_default();
         if cgroups.include.is_none() {
             cgroups.include = default_document().parse::<File>()?.cgroups.and_then(|default| default.include);
         }
-        Self::check(file, &document).map_err(|problem| document.explain(problem))
+        Self::check(file, variables, &document).map_err(|problem| document.explain(problem))
     }
 
-    fn check(file: File, document: &Document) -> Result<Self, Problem> {
+    fn check(file: File, variables: Variables, document: &Document) -> Result<Self, Problem> {
         let top = Place::default();
         let per = request::scopes(&file.per, &BTreeSet::from([Scope::Node]), &top)?;
         let mut selection = Selection::default();
@@ -155,6 +169,7 @@ impl Config {
                 document,
                 &top.key("kubernetes"),
             )?,
+            otlp: Otlp::check(file.otlp.unwrap_or_default(), variables, document, &top.key("otlp"))?,
             document: document.clone(),
         })
     }

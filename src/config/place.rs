@@ -17,6 +17,8 @@ pub struct Place {
     steps: Vec<Step>,
     /// Whether the last key itself is meant, not its value.
     on_key: bool,
+    /// It is not in the document at all, but in the environment.
+    pub is_outside: bool,
 }
 
 /// A mistake in the value at some place.
@@ -37,7 +39,11 @@ impl Problem {
 
 impl Place {
     fn then(&self, step: Step) -> Self {
-        Self { steps: self.steps.iter().cloned().chain([step]).collect(), on_key: false }
+        Self { steps: self.steps.iter().cloned().chain([step]).collect(), ..Self::default() }
+    }
+
+    pub fn outside() -> Self {
+        Self { is_outside: true, ..Self::default() }
     }
 
     pub fn key(&self, key: &str) -> Self {

@@ -1,3 +1,5 @@
 //! Snapshot -> bytes.
 
+pub mod otlp;
 pub mod prometheus;
+pub mod status;

@@ -33,7 +33,20 @@ pub struct Descriptor {
 
 /// What is left for counters once HTTP and files have their share of `limit`.
 pub fn budget_within(limit: usize) -> usize {
-    limit.saturating_sub((limit / 4).clamp(24, 640))
+    limit.saturating_sub(reserve(limit))
+}
+
+fn reserve(limit: usize) -> usize {
+    (limit / 4).clamp(24, 640)
+}
+
+fn soft_limit() -> usize {
+    getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize)
+}
+
+/// How many connections the reserve holds, beside the process's own descriptors.
+pub fn max_connections() -> usize {
+    reserve(soft_limit()).saturating_sub(48).clamp(4, 512)
 }
 
 impl Descriptors {
@@ -46,8 +59,7 @@ impl Descriptors {
         let maximum = getrlimit(Resource::Nofile).maximum;
         // If this is refused, the soft limit read below still holds.
         let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-        let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
-        Self::new(Arc::new(Kernel), budget_within(limit))
+        Self::new(Arc::new(Kernel), budget_within(soft_limit()))
     }
 
     /// A pool for probing, which must work even when cgroups have taken the whole budget.

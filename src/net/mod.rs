@@ -1,6 +1,21 @@
-//! HTTP.
+//! HTTP: the server, and the OTLP push.
 
 pub mod address;
+mod connections;
 mod negotiate;
-mod routes;
+mod pem;
+pub mod push;
+pub mod routes;
 pub mod server;
+pub mod web;
+
+use std::io::{self, Write};
+
+use flate2::{Compression, write::GzEncoder};
+
+fn gzip(body: &[u8]) -> io::Result<Vec<u8>> {
+    // Higher levels take three times as long to save a little.
+    let mut encoder = GzEncoder::new(Vec::with_capacity(body.len() / 6), Compression::fast());
+    encoder.write_all(body)?;
+    encoder.finish()
+}

@@ -1,74 +1,163 @@
 //! The routes: `/metrics`, `/`, `/-/healthy` and `/-/ready`. None changes any state.
 
-use std::io::{self, Write};
-
-use bytes::Bytes;
-use flate2::{Compression, write::GzEncoder};
-use http_body_util::Full;
-use hyper::{
-    HeaderMap, Method, StatusCode,
-    header::{ALLOW, CONTENT_ENCODING, CONTENT_TYPE, HeaderValue, VARY},
-    http::request::Parts,
+use std::{
+    io,
+    sync::{Arc, Mutex, PoisonError, Weak},
 };
 
-use super::negotiate;
-use crate::{export::prometheus, sampler::Handle};
+use hyper::{
+    HeaderMap, Method, StatusCode,
+    header::{
+        ALLOW, CONTENT_ENCODING, CONTENT_SECURITY_POLICY, CONTENT_TYPE, HeaderName, HeaderValue, VARY,
+        WWW_AUTHENTICATE,
+    },
+    http::request::Parts,
+};
+use rustls::pki_types::CertificateDer;
 
-pub type Response = hyper::Response<Full<Bytes>>;
+use super::{
+    gzip, negotiate,
+    web::{Policy, Web},
+};
+use crate::{
+    export::{
+        prometheus::{self, Format},
+        status,
+    },
+    sampler::Handle,
+    snapshot::Snapshot,
+};
 
-fn reply(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
-    let mut response = Response::new(Full::new(body.into()));
-    *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+pub type Body = Arc<Vec<u8>>;
+pub type Response = hyper::Response<Body>;
+
+/// How a client came in.
+pub enum Peer {
+    Plain,
+    Tls(Option<CertificateDer<'static>>),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Rendering {
+    Metrics { format: Format, compressed: bool },
+    Page,
+}
+
+pub struct Routes {
+    pub sampler: Handle,
+    pub web: Web,
+    /// What the latest snapshot was rendered as, so that a storm of scrapes costs one encoding.
+    rendered: Mutex<(Weak<Snapshot>, Vec<(Rendering, Body)>)>,
+}
+
+fn with(mut response: Response, name: HeaderName, value: &'static str) -> Response {
+    response.headers_mut().insert(name, HeaderValue::from_static(value));
     response
 }
 
-fn plain(status: StatusCode, text: &'static str) -> Response {
-    reply(status, "text/plain; charset=utf-8", text)
+fn plain(status: StatusCode, text: &str) -> Response {
+    let mut response = Response::new(Arc::new(format!("{text}\n").into_bytes()));
+    *response.status_mut() = status;
+    with(response, CONTENT_TYPE, "text/plain; charset=utf-8")
 }
 
 fn not_sampling() -> Response {
-    plain(StatusCode::SERVICE_UNAVAILABLE, "The counters are not being read.\n")
+    plain(StatusCode::SERVICE_UNAVAILABLE, "The counters are not being read.")
 }
 
-pub async fn respond(request: &Parts, sampler: &Handle) -> Response {
-    if ![Method::GET, Method::HEAD].contains(&request.method) {
-        let mut response = plain(StatusCode::METHOD_NOT_ALLOWED, "Only GET and HEAD are allowed.\n");
-        response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
-        return response;
+async fn refusal(policy: &Policy, peer: &Peer, headers: &HeaderMap) -> Option<Response> {
+    match (&policy.tls, peer) {
+        (Some(_), Peer::Plain) => return Some(plain(StatusCode::BAD_REQUEST, "Use HTTPS.")),
+        (Some(tls), Peer::Tls(certificate)) if !tls.admits(certificate.as_ref()) => {
+            return Some(plain(StatusCode::FORBIDDEN, "An allowed client certificate is needed."));
+        }
+        _ => {}
     }
-    match request.uri.path() {
-        "/metrics" => metrics(&request.headers, sampler).await,
-        "/-/healthy" | "/-/ready" if sampler.is_alive() => plain(StatusCode::OK, "OK\n"),
-        "/-/healthy" | "/-/ready" => not_sampling(),
-        "/" => reply(
-            StatusCode::OK,
-            "text/html; charset=utf-8",
-            "<!doctype html><title>pmu-exporter</title><a href=\"metrics\">Metrics</a>\n",
-        ),
-        _ => plain(StatusCode::NOT_FOUND, "Not found. The metrics are at /metrics.\n"),
-    }
-}
-
-fn gzip(body: &[u8]) -> io::Result<Vec<u8>> {
-    // Higher levels take three times as long to save a little.
-    let mut encoder = GzEncoder::new(Vec::with_capacity(body.len() / 6), Compression::fast());
-    encoder.write_all(body)?;
-    encoder.finish()
-}
-
-async fn metrics(headers: &HeaderMap, sampler: &Handle) -> Response {
-    let Some(snapshot) = sampler.snapshot().await else { return not_sampling() };
-    let (format, compress) = (negotiate::format(headers), negotiate::wants_gzip(headers));
-    let text = prometheus::encode(&snapshot, format).map_err(io::Error::other);
-    let Ok(body) = text.and_then(|text| if compress { gzip(text.as_bytes()) } else { Ok(text.into_bytes()) })
-    else {
-        return plain(StatusCode::INTERNAL_SERVER_ERROR, "The metrics could not be encoded.\n");
+    let challenge = || {
+        with(
+            plain(StatusCode::UNAUTHORIZED, "Unauthorized."),
+            WWW_AUTHENTICATE,
+            "Basic realm=\"pmu-exporter\"",
+        )
     };
-    let mut response = reply(StatusCode::OK, format.content_type(), body);
-    response.headers_mut().insert(VARY, HeaderValue::from_static("Accept, Accept-Encoding"));
-    if compress {
-        response.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
+    (!policy.users.admit(headers).await).then(challenge)
+}
+
+fn render(snapshot: &Arc<Snapshot>, rendering: Rendering) -> io::Result<Vec<u8>> {
+    match rendering {
+        Rendering::Page => status::render(snapshot).map(String::into_bytes).map_err(io::Error::other),
+        Rendering::Metrics { format, compressed } => {
+            let text = prometheus::encode(snapshot, format).map_err(io::Error::other)?;
+            if compressed { gzip(text.as_bytes()) } else { Ok(text.into_bytes()) }
+        }
     }
-    response
+}
+
+impl Routes {
+    pub fn new(sampler: Handle, web: Web) -> Self {
+        Self { sampler, web, rendered: Mutex::default() }
+    }
+
+    pub async fn respond(&self, request: &Parts, peer: &Peer) -> Response {
+        let policy = self.web.policy();
+        let mut response = self.route(request, peer, &policy).await;
+        response.headers_mut().extend(policy.headers.clone());
+        response
+    }
+
+    async fn route(&self, request: &Parts, peer: &Peer, policy: &Policy) -> Response {
+        if ![Method::GET, Method::HEAD].contains(&request.method) {
+            return with(
+                plain(StatusCode::METHOD_NOT_ALLOWED, "Only GET and HEAD are allowed."),
+                ALLOW,
+                "GET, HEAD",
+            );
+        }
+        // These tell nothing, and a kubelet's probe has no credentials.
+        if matches!(request.uri.path(), "/-/healthy" | "/-/ready") {
+            return if self.sampler.is_alive() { plain(StatusCode::OK, "OK") } else { not_sampling() };
+        }
+        if let Some(refusal) = refusal(policy, peer, &request.headers).await {
+            return refusal;
+        }
+        let rendering = match request.uri.path() {
+            "/metrics" => Rendering::Metrics {
+                format: negotiate::format(&request.headers),
+                compressed: negotiate::wants_gzip(&request.headers),
+            },
+            "/" => Rendering::Page,
+            _ => return plain(StatusCode::NOT_FOUND, "Not found. The metrics are at /metrics."),
+        };
+        let Some(snapshot) = self.sampler.snapshot().await else { return not_sampling() };
+        let Ok(response) = self.rendered(&snapshot, rendering).map(Response::new) else {
+            return plain(StatusCode::INTERNAL_SERVER_ERROR, "The metrics could not be encoded.");
+        };
+        match rendering {
+            Rendering::Page => {
+                let response = with(response, CONTENT_TYPE, "text/html; charset=utf-8");
+                with(response, CONTENT_SECURITY_POLICY, "default-src 'none'; style-src 'unsafe-inline'")
+            }
+            Rendering::Metrics { format, compressed } => {
+                let response = with(
+                    with(response, CONTENT_TYPE, format.content_type()),
+                    VARY,
+                    "Accept, Accept-Encoding",
+                );
+                if compressed { with(response, CONTENT_ENCODING, "gzip") } else { response }
+            }
+        }
+    }
+
+    fn rendered(&self, snapshot: &Arc<Snapshot>, rendering: Rendering) -> io::Result<Body> {
+        let (of, bodies) = &mut *self.rendered.lock().unwrap_or_else(PoisonError::into_inner);
+        if of.as_ptr() != Arc::as_ptr(snapshot) {
+            (*of, *bodies) = (Arc::downgrade(snapshot), Vec::new());
+        }
+        if let Some((_, body)) = bodies.iter().find(|(known, _)| *known == rendering) {
+            return Ok(body.clone());
+        }
+        let body = Arc::new(render(snapshot, rendering)?);
+        bodies.push((rendering, body.clone()));
+        Ok(body)
+    }
 }

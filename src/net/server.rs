@@ -1,25 +1,103 @@
-//! Accepts connections until told to stop.
+//! Accepts connections until told to stop, and bounds what each may cost.
 
-use std::{convert::Infallible, pin::pin, time::Duration};
+use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
+use bytes::Bytes;
+use http_body_util::Full;
 use hyper::{Request, body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::{
-    rt::{TokioIo, TokioTimer},
-    server::graceful::GracefulShutdown,
+    rt::TokioIo,
+    server::graceful::{GracefulShutdown, Watcher},
 };
-use tokio::net::TcpListener;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, TcpStream},
+    time::{Instant, sleep, sleep_until, timeout},
+};
 
-use super::routes;
-use crate::sampler::Handle;
+use super::{
+    connections::{Connections, Ticket},
+    routes::{Body, Peer, Routes},
+};
 
-/// Longer than any usual scrape interval, since it also bounds the wait for a kept connection's next request.
-const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
+/// From connecting to the end of the first request's headers, TLS included.
+const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
+/// From one answer to the end of the next request's headers. Longer than usual scrape intervals.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(90);
+const MAX_HEADER_BYTES: usize = 16 << 10;
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(1);
+const TLS_HANDSHAKE: u8 = 0x16;
 
-pub async fn serve(listener: TcpListener, sampler: Handle, stop: impl Future<Output = ()>) {
-    let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
-    let connections = GracefulShutdown::new();
+struct Shared(Body);
+
+impl AsRef<[u8]> for Shared {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+struct Client {
+    routes: Arc<Routes>,
+    ticket: Arc<Ticket>,
+    shutdown: Watcher,
+}
+
+impl Client {
+    async fn speak_http(self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, peer: Peer) {
+        let context = Arc::new((self.routes, self.ticket, peer));
+        let service = service_fn(move |request: Request<Incoming>| {
+            let context = context.clone();
+            async move {
+                let (routes, ticket, peer) = &*context;
+                ticket.asks();
+                let response = routes.respond(&request.into_parts().0, peer).await;
+                ticket.is_answered(response.body(), response.status().is_success());
+                Ok::<_, Infallible>(response.map(|body| Full::new(Bytes::from_owner(Shared(body)))))
+            }
+        });
+        let mut http = http1::Builder::new();
+        // Our own deadline covers writing too, which hyper's does not.
+        http.header_read_timeout(None).max_buf_size(MAX_HEADER_BYTES).half_close(true);
+        let _ = self.shutdown.watch(http.serve_connection(TokioIo::new(stream), service)).await;
+    }
+
+    /// With TLS on, plain HTTP is still understood: for the health routes, and to say what is wrong.
+    async fn converse(self, stream: TcpStream) {
+        let mut first = [0];
+        let _ = stream.set_nodelay(true);
+        let is_tls = stream.peek(&mut first).await.is_ok() && first == [TLS_HANDSHAKE];
+        match is_tls.then(|| Some(self.routes.web.policy().tls.as_ref()?.acceptor.clone())).flatten() {
+            None => self.speak_http(stream, Peer::Plain).await,
+            Some(acceptor) => match Box::pin(acceptor.accept(stream)).await {
+                Ok(stream) => {
+                    let certificate =
+                        stream.get_ref().1.peer_certificates().and_then(|chain| chain.first().cloned());
+                    Box::pin(self.speak_http(stream, Peer::Tls(certificate))).await;
+                }
+                Err(error) => tracing::debug!("a TLS handshake failed: {error}"),
+            },
+        }
+    }
+}
+
+async fn overdue(ticket: &Ticket) {
+    while let Some((active_at, has_asked)) = ticket.activity() {
+        let deadline = active_at + if has_asked { IDLE_TIMEOUT } else { HEADER_TIMEOUT };
+        if deadline <= Instant::now() {
+            break;
+        }
+        sleep_until(deadline).await;
+    }
+}
+
+pub async fn serve(
+    listener: TcpListener,
+    routes: Routes,
+    max_connections: usize,
+    stop: impl Future<Output = ()>,
+) {
+    let (routes, connections, shutdown) =
+        (Arc::new(routes), Connections::new(max_connections), GracefulShutdown::new());
     let mut stop = pin!(stop);
     loop {
         let accepted = tokio::select! {
@@ -28,16 +106,21 @@ pub async fn serve(listener: TcpListener, sampler: Handle, stop: impl Future<Out
         };
         let Ok((stream, _)) = accepted else {
             // Usually a lack of descriptors, which retrying at once would not cure.
-            tokio::time::sleep(Duration::from_millis(50)).await;
+            sleep(Duration::from_millis(50)).await;
             continue;
         };
-        let sampler = sampler.clone();
-        let service = service_fn(move |request: Request<Incoming>| {
-            let sampler = sampler.clone();
-            async move { Ok::<_, Infallible>(routes::respond(&request.into_parts().0, &sampler).await) }
+        let ticket = Arc::new(connections.admit());
+        let client = Client { routes: routes.clone(), ticket: ticket.clone(), shutdown: shutdown.watcher() };
+        tokio::spawn(async move {
+            tokio::select! {
+                () = client.converse(stream) => {}
+                () = ticket.evicted() => {}
+                () = overdue(&ticket) => {}
+            }
         });
-        tokio::spawn(connections.watch(http.serve_connection(TokioIo::new(stream), service)));
+        // Lets an evicted connection close before the next one takes a descriptor.
+        tokio::task::yield_now().await;
     }
     drop(listener);
-    let _ = tokio::time::timeout(SHUTDOWN_GRACE, connections.shutdown()).await;
+    let _ = timeout(SHUTDOWN_GRACE, shutdown.shutdown()).await;
 }

@@ -27,6 +27,7 @@ pub struct Forecast {
     pub groups: Vec<GroupForecast>,
     pub descriptors: usize,
     pub descriptor_budget: usize,
+    pub otlp_receiver: Option<String>,
     pub series: usize,
     pub families: Vec<FamilyForecast>,
     pub skipped: Vec<SkippedName>,
@@ -241,6 +242,7 @@ impl Prepared {
                 .filter(|group| !group.events.is_empty())
                 .collect(),
             descriptors: self.descriptors(false) + counted * self.descriptors(true),
+            otlp_receiver: config.otlp.as_ref().map(|otlp| otlp.receiver()),
             descriptor_budget: setup.descriptors.budget(),
             series: families.iter().map(|family| family.series).sum::<usize>()
                 + thresholds

@@ -22,6 +22,8 @@ pub struct Family {
     pub kind: Kind,
     /// One line.
     pub help: String,
+    /// The event or metric of the config that it comes from.
+    pub configured_as: Option<String>,
     pub runs: Vec<Run>,
 }
 
@@ -66,6 +68,10 @@ pub struct Point<'a> {
 }
 
 impl<'a> Point<'a> {
+    pub fn since(self) -> Duration {
+        self.run.owners.since[self.owner]
+    }
+
     pub fn labels(self) -> impl Iterator<Item = (&'static str, &'a str)> {
         let Owners { keys, text, values, .. } = &*self.run.owners;
         let own = keys
@@ -85,6 +91,7 @@ impl Family {
             unit,
             kind,
             help: words.collect::<Vec<_>>().join(" "),
+            configured_as: None,
             runs: Vec::new(),
         }
     }

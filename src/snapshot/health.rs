@@ -1,6 +1,13 @@
 //! The exporter's series about itself and the machine.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use rustix::time::{ClockId, clock_gettime};
 
@@ -18,8 +25,40 @@ pub struct Health {
     pub reloads: u64,
     pub failed_reloads: u64,
     pub last_reload_failed: bool,
+    /// `None` while nothing is pushed.
+    pub pushes: Option<Arc<Pushes>>,
     pub collections: u64,
     pub collection_time: Duration,
+}
+
+/// OTLP requests by their result, counted on the thread that sends them.
+#[derive(Debug, Default)]
+pub struct Pushes {
+    pub successes: AtomicU64,
+    pub partial_successes: AtomicU64,
+    pub retryable_failures: AtomicU64,
+    pub refusals: AtomicU64,
+    pub rejected_points: AtomicU64,
+}
+
+impl Pushes {
+    fn families(&self) -> [Family; 2] {
+        let results = [
+            ("success", &self.successes),
+            ("partial", &self.partial_successes),
+            ("retryable", &self.retryable_failures),
+            ("refused", &self.refusals),
+        ];
+        let requests = counter("otlp_requests", None, "OTLP requests, by result.");
+        let rejected =
+            counter("otlp_rejected_points", None, "Points that the collector rejected in a partial success.");
+        [
+            results.iter().fold(requests, |family, (result, count)| {
+                family.with([("result", result.to_string())], count.load(Relaxed) as f64)
+            }),
+            rejected.with([], self.rejected_points.load(Relaxed) as f64),
+        ]
+    }
 }
 
 pub fn gauge(name: &str, unit: Option<BaseUnit>, help: &str) -> Family {
@@ -105,6 +144,7 @@ pub fn families(collector: &Collector, health: &Health) -> Vec<Family> {
             "Switches between cgroups that the engine acted on. Each costs the workload a little time.";
         families.push(counter("cgroup_switches", None, help).with([], cgroups.switches));
     }
+    families.extend(health.pushes.iter().flat_map(|pushes| pushes.families()));
     families.extend(resident_pages.map(|pages| {
         let bytes = pages * rustix::param::page_size() as f64;
         gauge("resident_memory", Some(BaseUnit::Bytes), "The exporter's own resident memory.").with([], bytes)

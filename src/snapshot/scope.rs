@@ -46,7 +46,10 @@ fn family_of(output: &Output) -> Family {
     let what = if output.asked.is_metric { "metric" } else { "event" };
     let kind = if series.is_counter { Kind::Counter } else { Kind::Gauge };
     let help = format!("{} [perf {what} {}{unit}]", output.description, output.written);
-    Family::new(output.asked.scope.name(), &series.middle, series.unit, kind, &help)
+    Family {
+        configured_as: Some(output.asked.name.clone()),
+        ..Family::new(output.asked.scope.name(), &series.middle, series.unit, kind, &help)
+    }
 }
 
 impl Results {

@@ -56,6 +56,7 @@ pub fn config(args: &StatArgs) -> Result<Config, Failure> {
         tables: None,
         cgroups: Cgroups::default(),
         kubernetes: Kubernetes::default(),
+        otlp: None,
         document: Document::default(),
     })
 }

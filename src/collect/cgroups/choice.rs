@@ -3,6 +3,7 @@
 use super::wiring::Wiring;
 use crate::{
     collect::Setup,
+    diagnostic::with_causes,
     kernel::{
         bpf::{self, Hook, MAX_COLUMNS, Size},
         perf::{Role, Target},
@@ -65,7 +66,7 @@ pub fn load_bpf(setup: &Setup, loaded: Option<Size>) -> Result<Option<Hook>, Str
     let refused = |error: bpf::Error| {
         format!(
             "the kernel refused it ({}); it needs Linux 5.12 or later, and bpf() allowed by seccomp",
-            bpf::describe(&*error)
+            with_causes(&*error)
         )
     };
     let hook = Hook::load(size).map_err(refused)?;

@@ -10,6 +10,7 @@ use crate::{
         row::{Column, Row, State},
         scale::Scaler,
     },
+    diagnostic::with_causes,
     kernel::bpf::{self, Hook},
 };
 
@@ -78,7 +79,7 @@ impl Ledger {
             if !std::mem::replace(&mut self.has_complained, true) {
                 tracing::error!(
                     "the BPF engine cannot {what}: {}; try `engine: native`",
-                    bpf::describe(&**error)
+                    with_causes(&**error)
                 );
             }
             self.errors += 1;

@@ -16,6 +16,7 @@ use aya::{
 
 use self::raw::SharedWords;
 use super::descriptors::Descriptor;
+use crate::diagnostic::with_causes;
 
 /// These agree with the C source.
 pub const MAX_COLUMNS: usize = 256;
@@ -46,14 +47,6 @@ pub struct Hook {
     pub size: Size,
     /// Which half of the totals the CPUs write.
     bank: usize,
-}
-
-/// An error with its causes, since the errno is the innermost. A verifier's log is cut short.
-pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
-    let causes = std::iter::successors(Some(error), |error| error.source());
-    let first_line =
-        |error: &dyn std::error::Error| error.to_string().lines().next().unwrap_or_default().to_owned();
-    causes.map(first_line).collect::<Vec<_>>().join(": ")
 }
 
 impl Size {
@@ -151,7 +144,7 @@ impl Hook {
             &[self.bank * self.size.bank_words(), self.size.stride, columns].map(|n| n as u64),
         );
         let is_offline = |error: &aya::programs::ProgramError| {
-            describe(error).contains(&format!("os error {})", libc::ENXIO))
+            with_causes(error).contains(&format!("os error {})", libc::ENXIO))
         };
         let run = |&cpu: &u32| program.test_run(RawTracePointRunOptions { args, cpu: Some(cpu) }).err();
         cpus.iter().filter_map(run).filter(|error| !is_offline(error)).count()

@@ -1,0 +1,235 @@
+//! A snapshot as OTLP requests.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use opentelemetry::{Key, KeyValue as Attribute};
+use opentelemetry_proto::tonic::{
+    collector::metrics::v1::ExportMetricsServiceRequest,
+    common::v1::{AnyValue, InstrumentationScope, KeyValue, any_value},
+    metrics::v1::{
+        AggregationTemporality, Gauge, Metric, NumberDataPoint, ResourceMetrics, ScopeMetrics, Sum,
+        metric::Data, number_data_point,
+    },
+    resource::v1::Resource,
+};
+use opentelemetry_sdk::resource::EnvResourceDetector;
+use prost::Message;
+
+use crate::{
+    config::otlp::Attributes,
+    plan::naming::BaseUnit,
+    snapshot::{
+        Snapshot,
+        family::{Family, Kind, Point},
+    },
+};
+
+/// Before compression. gRPC servers commonly stop at 4 MiB, and smaller requests need less memory.
+const REQUEST_BYTES: usize = 1 << 20;
+/// A field's tag and length, at most.
+const FRAMING: usize = 8;
+const PRODUCT: &str = env!("CARGO_PKG_NAME");
+
+#[derive(Clone)]
+pub struct Encoder {
+    resource: Resource,
+    attributes: Attributes,
+    node: String,
+    /// When the pipeline's clock read zero.
+    epoch: SystemTime,
+}
+
+fn pair(key: &str, value: any_value::Value) -> KeyValue {
+    KeyValue { key: key.to_owned(), value: Some(AnyValue { value: Some(value) }), ..KeyValue::default() }
+}
+
+fn text(key: &str, value: &str) -> KeyValue {
+    pair(key, any_value::Value::StringValue(value.to_owned()))
+}
+
+fn nanoseconds(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64
+}
+
+/// The name and unit that standard translation turns into the scrape's name.
+fn name_and_unit(family: &Family) -> (String, &'static str) {
+    let name = format!("pmu.{}.{}", family.subject, family.middle);
+    let Some(unit) = family.unit else {
+        let info = if family.middle.is_empty() { "info" } else { "_info" };
+        return (if family.kind == Kind::Info { name + info } else { name }, "");
+    };
+    let code = match unit {
+        BaseUnit::Ratio => "1",
+        BaseUnit::Seconds => "s",
+        BaseUnit::Bytes => "By",
+        BaseUnit::BytesPerSecond => "By/s",
+        BaseUnit::Hertz => "Hz",
+        BaseUnit::Joules => "J",
+        BaseUnit::Watts => "W",
+    };
+    // Translation leaves out a unit whose word is in the name already, and adds `_ratio` to gauges only.
+    let has_its_word =
+        family.middle.split('_').any(|word| word != "per" && unit.suffix().split('_').any(|own| own == word));
+    let spell_out = has_its_word || unit == BaseUnit::Ratio && family.kind == Kind::Counter;
+    (if spell_out { format!("{name}_{}", unit.suffix()) } else { name }, code)
+}
+
+fn metric(family: &Family, data_points: Vec<NumberDataPoint>) -> Metric {
+    let (name, unit) = name_and_unit(family);
+    let aggregation_temporality = AggregationTemporality::Cumulative.into();
+    let data = match family.kind {
+        Kind::Counter => Data::Sum(Sum { data_points, aggregation_temporality, is_monotonic: true }),
+        Kind::Gauge | Kind::Info => Data::Gauge(Gauge { data_points }),
+    };
+    Metric {
+        name,
+        description: family.help.clone(),
+        unit: unit.into(),
+        data: Some(data),
+        ..Metric::default()
+    }
+}
+
+impl Encoder {
+    pub fn new(attributes: Attributes, epoch: SystemTime) -> Self {
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let given = opentelemetry_sdk::Resource::builder_empty()
+            .with_detector(Box::new(EnvResourceDetector::new()))
+            .build();
+        let node = ["k8s.node.name", "host.name"]
+            .into_iter()
+            .find_map(|key| given.get(&Key::new(key)))
+            .map_or(host, |name| name.to_string());
+        let architecture = std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
+        let defaults = [
+            ("service.name", PRODUCT),
+            ("service.version", env!("CARGO_PKG_VERSION")),
+            // It becomes `instance`, without which the series of all nodes would collide.
+            ("service.instance.id", &node),
+            ("host.name", &node),
+            ("host.arch", &architecture),
+            ("os.type", "linux"),
+        ];
+        let service = std::env::var("OTEL_SERVICE_NAME").ok().filter(|name| !name.is_empty());
+        let merged = opentelemetry_sdk::Resource::builder_empty()
+            .with_attributes(defaults.map(|(key, value)| Attribute::new(key, value.to_owned())))
+            .with_detector(Box::new(EnvResourceDetector::new()))
+            .with_attributes(service.map(|name| Attribute::new("service.name", name)))
+            .build();
+        let all = merged.iter().map(|(key, value)| text(key.as_str(), &value.as_str())).collect();
+        Self { resource: Resource { attributes: all, ..Resource::default() }, attributes, node, epoch }
+    }
+
+    fn attribute(&self, (key, value): (&str, &str)) -> KeyValue {
+        match (self.attributes, key, value.parse()) {
+            (Attributes::Prometheus, ..) => text(key, value),
+            (_, "cpu", Ok(number)) => pair("cpu.logical_number", any_value::Value::IntValue(number)),
+            (_, "namespace" | "pod" | "container", _) => text(&format!("k8s.{key}.name"), value),
+            _ => text(key, value),
+        }
+    }
+
+    fn point(&self, point: Point, kind: Kind, now: u64) -> NumberDataPoint {
+        // The dashboards go by the `node` label that a scrape's target would add.
+        let node = (self.attributes == Attributes::Prometheus).then(|| text("node", &self.node));
+        NumberDataPoint {
+            attributes: point.labels().map(|label| self.attribute(label)).chain(node).collect(),
+            start_time_unix_nano: if kind == Kind::Counter {
+                nanoseconds(self.epoch + point.since()).min(now)
+            } else {
+                0
+            },
+            time_unix_nano: now,
+            value: Some(number_data_point::Value::AsDouble(point.value)),
+            ..NumberDataPoint::default()
+        }
+    }
+
+    fn request(&self, metrics: Vec<Metric>) -> Vec<u8> {
+        let scope = InstrumentationScope {
+            name: PRODUCT.into(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            ..Default::default()
+        };
+        let scope_metrics = vec![ScopeMetrics { scope: Some(scope), metrics, ..ScopeMetrics::default() }];
+        let resource_metrics = vec![ResourceMetrics {
+            resource: Some(self.resource.clone()),
+            scope_metrics,
+            ..Default::default()
+        }];
+        ExportMetricsServiceRequest { resource_metrics }.encode_to_vec()
+    }
+
+    pub fn requests(&self, snapshot: &Snapshot, now: SystemTime) -> Vec<Vec<u8>> {
+        let (mut requests, mut metrics, mut bytes) = (Vec::new(), Vec::new(), 0);
+        for family in &snapshot.families {
+            let mut points =
+                family.points().map(|point| self.point(point, family.kind, nanoseconds(now))).peekable();
+            while points.peek().is_some() {
+                bytes += metric(family, Vec::new()).encoded_len() + FRAMING;
+                let mut taken = Vec::new();
+                while let Some(point) = points.next_if(|_| taken.is_empty() || bytes < REQUEST_BYTES) {
+                    bytes += point.encoded_len() + FRAMING;
+                    taken.push(point);
+                }
+                metrics.push(metric(family, taken));
+                if bytes >= REQUEST_BYTES {
+                    requests.push(self.request(std::mem::take(&mut metrics)));
+                    bytes = 0;
+                }
+            }
+        }
+        requests.extend((!metrics.is_empty()).then(|| self.request(metrics)));
+        requests
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::testing::{machines::without_pmu, rig::Rig};
+
+    fn points(requests: &[Vec<u8>], name: &str) -> Vec<NumberDataPoint> {
+        let decoded = requests.iter().map(|bytes| ExportMetricsServiceRequest::decode(&bytes[..]).unwrap());
+        let metrics = decoded
+            .flat_map(|mut request| request.resource_metrics.remove(0).scope_metrics.remove(0).metrics);
+        let of = |metric: Metric| match metric.data.unwrap() {
+            Data::Sum(sum) if sum.is_monotonic && sum.aggregation_temporality == 2 => sum.data_points,
+            other => panic!("{other:?}"),
+        };
+        metrics.filter(|metric| metric.name == name).flat_map(of).collect()
+    }
+
+    #[test]
+    fn each_series_starts_when_its_subject_appeared() {
+        let mut rig = Rig::start(without_pmu("0"), "per: [cpu, cgroup]\nevents: [cs]\ncgroups: {include: a}");
+        rig.wait(5);
+        rig.make_cgroup("a");
+        rig.until_watching(1);
+        rig.after(1);
+        let encode = |attributes| {
+            Encoder::new(attributes, UNIX_EPOCH + Duration::from_secs(100))
+                .requests(&rig.pipeline.snapshot(), SystemTime::now())
+        };
+        let (requests, value) =
+            (encode(Attributes::Semconv), |value| Some(number_data_point::Value::AsDouble(value)));
+        let (cpu, cgroup) = (&points(&requests, "pmu.cpu.cs")[0], &points(&requests, "pmu.cgroup.cs")[0]);
+        assert_eq!((cpu.start_time_unix_nano, cpu.value), (100_000_000_000, value(18_000.0)));
+        assert_eq!((cgroup.start_time_unix_nano, cgroup.value), (105_000_000_000, value(300.0)));
+        assert_eq!(cpu.attributes, [pair("cpu.logical_number", any_value::Value::IntValue(0))]);
+        assert_eq!(points(&encode(Attributes::Prometheus), "pmu.cpu.cs")[0].attributes[0], text("cpu", "0"));
+    }
+
+    #[test]
+    fn a_large_family_is_split_and_loses_nothing() {
+        let family = Family::new("pod", "big", None, Kind::Counter, "");
+        let family = (0..50_000).fold(family, |family, n| family.with([("pod", format!("{n:0100}"))], 1.0));
+        let snapshot = Snapshot { families: vec![family], ..Snapshot::default() };
+        let requests = Encoder::new(Attributes::Semconv, UNIX_EPOCH).requests(&snapshot, UNIX_EPOCH);
+        assert!(requests.len() > 4 && requests.iter().all(|request| request.len() < 2 << 20));
+        let points = points(&requests, "pmu.pod.big");
+        assert_eq!((points.len(), points[0].attributes[0].key.as_str()), (50_000, "k8s.pod.name"));
+    }
+}
