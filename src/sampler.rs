@@ -151,7 +151,11 @@ impl Launch {
             otlp: sampler.otlp.subscribe(),
             pushes: sampler.pushes.clone(),
         };
-        thread::Builder::new().name("sampler".into()).spawn(move || sampler.run(&self.receiver))?;
+        // Reloads compile here, and the deepest formula allowed needs a main thread's stack.
+        thread::Builder::new()
+            .name("sampler".into())
+            .stack_size(16 << 20)
+            .spawn(move || sampler.run(&self.receiver))?;
         Ok(handle)
     }
 }
@@ -222,6 +226,8 @@ impl Sampler {
         let otlp = self.pipeline.config.otlp.clone().map(Arc::new);
         self.pipeline.health.pushes = otlp.as_ref().map(|_| self.pushes.clone());
         self.otlp.send_if_modified(|current| std::mem::replace(current, otlp.clone()) != otlp);
+        self.next_checkpoint = self.next_checkpoint.min(self.now() + self.pipeline.config.window / 2);
+        self.shared = None;
         self.pipeline.read(self.now());
         self.log_missing(&self.pipeline.snapshot());
     }

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeSet,
     io,
-    os::unix::net::UnixStream,
+    os::unix::{fs::MetadataExt, net::UnixStream},
     path::{Path, PathBuf},
     sync::mpsc,
     thread,
@@ -45,12 +45,18 @@ pub struct Watcher {
     known: Found,
     notifier: Option<Notifier>,
     hears_of_names: bool,
+    /// `None` while the root is missing.
+    root_inode: Option<u64>,
 }
 
 /// A watcher on its own thread, which ends when this is dropped.
 pub struct Watch {
     pub changes: mpsc::Receiver<Vec<Change>>,
     _alive: UnixStream,
+}
+
+fn inode_of(path: &Path) -> Option<u64> {
+    Some(path.metadata().ok()?.ino())
 }
 
 fn warn_of_polling(errno: Errno) {
@@ -63,7 +69,16 @@ fn warn_of_polling(errno: Errno) {
 impl Watcher {
     pub fn new(root: PathBuf, selector: Selector) -> Self {
         let notifier = Notifier::new().inspect_err(|&errno| warn_of_polling(errno)).ok();
-        Self { root, selector, known: Found::new(), notifier, hears_of_names: false }
+        // A root below the mount can be removed and made again.
+        notifier.iter().zip(root.parent()).for_each(|(notifier, parent)| _ = notifier.wake_on(parent));
+        Self {
+            root_inode: inode_of(&root),
+            root,
+            selector,
+            known: Found::new(),
+            notifier,
+            hears_of_names: false,
+        }
     }
 
     /// Walks `start` again. If it was `removed`, whatever is there now is new, even with an old inode number.
@@ -139,7 +154,10 @@ impl Watcher {
             return Some(if polls_for_names { self.name() } else { self.rescan() });
         }
         thread::sleep(SETTLING);
-        let (dirty, has_new_names) = self.notifier.as_ref().map(Notifier::drain).unwrap_or_default();
+        let (mut dirty, has_new_names) = self.notifier.as_ref().map(Notifier::drain).unwrap_or_default();
+        if std::mem::replace(&mut self.root_inode, inode_of(&self.root)) != self.root_inode {
+            dirty.entry(PathBuf::new()).or_default();
+        }
         let touches_a_pod = dirty.keys().any(|path| pod::is_inside_pod(path));
         let mut changes: Vec<_> =
             dirty.into_iter().flat_map(|(path, removed)| self.refresh(&path, removed)).collect();
@@ -174,8 +192,9 @@ mod tests {
     use crate::{config::pattern::Pattern, testing::Tree};
 
     fn watcher(tree: &Tree, glob: &str) -> Watcher {
+        fs::create_dir_all(tree.path("root")).unwrap();
         Watcher::new(
-            tree.path(""),
+            tree.path("root"),
             Selector { include: vec![Pattern::parse(glob).unwrap()], ..Selector::default() },
         )
     }
@@ -190,11 +209,11 @@ mod tests {
         let mut watcher = watcher(&tree, "*/*.scope");
         let (_alive, stop) = UnixStream::pair().unwrap();
         assert_eq!(watcher.rescan(), []);
-        fs::create_dir_all(tree.path("a/b.scope")).unwrap();
+        fs::create_dir_all(tree.path("root/a/b.scope")).unwrap();
         assert!(
             matches!(&watcher.wait(&stop).unwrap()[..], [Change::Appeared(path, _)] if path == "a/b.scope")
         );
-        fs::remove_dir_all(tree.path("a")).unwrap();
+        fs::remove_dir_all(tree.path("root/a")).unwrap();
         assert_eq!(watcher.wait(&stop).unwrap(), [Change::Gone("a/b.scope".into())]);
         assert_eq!(watcher.notifier.unwrap().by_watch.len(), 1);
     }
@@ -202,14 +221,14 @@ mod tests {
     #[test]
     fn polls_six_thousand_scopes_when_watches_are_refused() {
         let tree = Tree::new();
-        (0..6000).for_each(|n| fs::create_dir(tree.path(&format!("{n}.scope"))).unwrap());
+        (0..6000).for_each(|n| fs::create_dir_all(tree.path(&format!("root/{n}.scope"))).unwrap());
         let mut watcher = watcher(&tree, "**/*.scope");
         // Not an inotify descriptor, so that every watch is refused.
         watcher.notifier.as_mut().unwrap().descriptor = fs::File::open(tree.path("")).unwrap().into();
         assert_eq!(watcher.rescan().len(), 6000);
         assert!(watcher.notifier.is_none());
         let watch = watcher.spawn(|| {}).unwrap();
-        fs::remove_dir(tree.path("17.scope")).unwrap();
+        fs::remove_dir(tree.path("root/17.scope")).unwrap();
         assert_eq!(next(&watch), [Change::Gone("17.scope".into())]);
     }
 }

@@ -75,6 +75,11 @@ impl Host {
         }
     }
 
+    /// How many descriptors it could not open for lack of them.
+    pub fn shortfall(&mut self) -> usize {
+        self.units().filter(|unit| unit.refusal() == Some(Errno::MFILE)).map(|unit| unit.members.len()).sum()
+    }
+
     pub fn units(&mut self) -> impl Iterator<Item = &mut Unit> {
         self.cpus.values_mut().flat_map(|(_, site)| &mut site.units)
     }
@@ -102,6 +107,17 @@ impl Host {
                     }
                 }
             }
+        }
+        // The CPUs are summed, so their windows start together.
+        if self
+            .cpus
+            .values_mut()
+            .map(|(_, site)| site.row.take_has_grown())
+            .filter(|&has_grown| has_grown)
+            .count()
+            > 0
+        {
+            self.cpus.values_mut().for_each(|(_, site)| site.row.restart_window(now));
         }
         troubles.dissolved.dedup();
         troubles

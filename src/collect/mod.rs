@@ -75,6 +75,11 @@ impl Collector {
     /// Opens whatever should be open and is not.
     pub fn sync(&mut self, now: Duration) {
         self.host.sync(&self.setup, now);
+        // The host comes first, as it does at start-up.
+        let lacking = self.host.shortfall().saturating_sub(self.setup.descriptors.available());
+        if lacking > 0 && self.cgroups.give_up_descriptors(lacking, &self.setup, now) {
+            self.host.sync(&self.setup, now);
+        }
         self.cgroups.sync(&self.setup, &self.host, now);
     }
 
@@ -84,7 +89,7 @@ impl Collector {
         let old = std::mem::replace(&mut self.setup, setup);
         let succession = Succession { old: &old.layout, new: &self.setup.layout };
         let hosts = self.host.cpus.values_mut().map(|(_, site)| site);
-        hosts.chain(self.cgroups.sites()).for_each(|site| site.carry_over(&succession, now));
+        hosts.chain(self.cgroups.sites()).for_each(|site| site.carry_over(&succession));
         self.cgroups.change_engine(&self.setup, hook);
         self.sync(now);
         self.read(now);

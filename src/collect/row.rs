@@ -50,6 +50,8 @@ pub struct Row {
     pub weight: f64,
     totals: Vec<Tally>,
     states: Vec<State>,
+    /// The states before a change of layout, until the first reading after it.
+    before_change: Option<Vec<State>>,
     /// Oldest first, never empty. The first is where the window starts.
     checkpoints: VecDeque<(Duration, Vec<Tally>)>,
 }
@@ -131,6 +133,7 @@ impl Row {
         Self {
             born: now,
             weight: 1.0,
+            before_change: None,
             states: vec![State::Absent; totals.len()],
             checkpoints: [(now, totals.clone())].into(),
             totals,
@@ -196,7 +199,7 @@ impl Row {
     }
 
     /// Moves the history to a new layout. `sources` gives each new slot's old one.
-    pub fn carry_over(&mut self, sources: &[Option<SlotId>], now: Duration) {
+    pub fn carry_over(&mut self, sources: &[Option<SlotId>]) {
         fn moved<T: Copy + Default>(old: &[T], sources: &[Option<SlotId>]) -> Vec<T> {
             let slots =
                 sources.iter().map(|source| source.map_or_else(T::default, |slot| old[Column::slot(slot).0]));
@@ -205,9 +208,18 @@ impl Row {
         self.totals = moved(&self.totals, sources);
         self.states = moved(&self.states, sources);
         self.checkpoints.iter_mut().for_each(|(_, totals)| *totals = moved(totals, sources));
-        // A formula over an old and a new counter must not compare different spans of time.
-        if sources.contains(&None) {
-            self.checkpoints = [(now, self.totals.clone())].into();
-        }
+        self.before_change =
+            Some(self.before_change.as_ref().map_or(self.states.clone(), |earlier| moved(earlier, sources)));
+    }
+
+    /// Whether the reading just booked is the first of something that a change of layout added.
+    pub fn take_has_grown(&mut self) -> bool {
+        let is_new = |(before, now): (&State, &State)| *before == State::Absent && *now != State::Absent;
+        self.before_change.take().is_some_and(|before| before.iter().zip(&self.states).any(is_new))
+    }
+
+    /// A formula over an old and a new column must not compare different spans of time.
+    pub fn restart_window(&mut self, now: Duration) {
+        self.checkpoints = [(now, self.totals.clone())].into();
     }
 }

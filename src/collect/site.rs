@@ -105,25 +105,21 @@ impl Site {
     }
 
     /// Keeps the totals of every counter that goes on, and the descriptors of every group that does.
-    pub fn carry_over(&mut self, Succession { old, new }: &Succession, now: Duration) {
+    pub fn carry_over(&mut self, Succession { old, new }: &Succession) {
         // Of a counter's copies, the one that was served must go on, or its series could fall.
         let source = |slot: SlotId| {
             let copies =
                 (0..old.slots.len()).filter(|&copy| old.slots[copy].counter == new.slots[slot].counter);
             let rank = |&copy: &SlotId| (old.slots[copy].exported, self.row.total(Column::slot(copy)).value);
-            let counted = copies.filter(|&copy| old.slots[copy].audience != Audience::default());
+            let has_history =
+                |column| self.row.state(column) != State::Absent || self.row.total(column).enabled > 0.0;
+            let counted = copies.filter(|&copy| has_history(Column::slot(copy)));
             counted.max_by(|a, b| rank(a).partial_cmp(&rank(b)).unwrap_or(std::cmp::Ordering::Equal))
         };
-        if old.slots != new.slots {
-            let mut sources: Vec<_> = (0..new.slots.len()).map(source).collect();
-            // A slot that nobody reads is not news.
-            for (source, slot) in sources.iter_mut().zip(&new.slots) {
-                if slot.audience == Audience::default() && !old.slots.is_empty() {
-                    source.get_or_insert(0);
-                }
-            }
-            self.row.carry_over(&sources, now);
-        }
+        let is_same = old.slots == new.slots;
+        let sources: Vec<_> =
+            (0..new.slots.len()).map(|slot| if is_same { Some(slot) } else { source(slot) }).collect();
+        self.row.carry_over(&sources);
         self.units.retain_mut(|unit| {
             let Some(heir) = new.groups.iter().position(|group| group.inherited == Some(unit.group)) else {
                 return false;
@@ -141,7 +137,7 @@ impl Site {
             unit.members
                 .iter_mut()
                 .zip(&moved)
-                .for_each(|(member, slot)| member.slot = slot.unwrap_or_default());
+                .for_each(|(member, slot)| member.slot = slot.or(moved[0]).unwrap_or_default());
             unit.retain(|index, _| moved[index].is_some());
             unit.group = heir;
             moved[0].is_some()

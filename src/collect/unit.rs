@@ -1,6 +1,9 @@
 //! One group of counters, open on one CPU.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::{
+    cell::Cell,
+    sync::atomic::{AtomicU64, Ordering},
+};
 
 use rustix::io::Errno;
 
@@ -37,6 +40,9 @@ pub struct Unit {
     scaler: Scaler,
     /// The length of the last interval: the best guess at one that cannot be read.
     pace: u64,
+    /// The BPF program holds some of its events, which then outlive their descriptors.
+    is_lent: Cell<bool>,
+    is_software: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -73,6 +79,7 @@ impl Unit {
     ) -> Self {
         let (Target::Cpu(cpu) | Target::Cgroup { cpu, .. }) = target;
         let open = open_group(descriptors, layout, &members, target);
+        let is_software = !members.iter().any(|member| layout.slots[member.slot].counter.is_hardware());
         static OPENED: AtomicU64 = AtomicU64::new(0);
         Self {
             serial: OPENED.fetch_add(1, Ordering::Relaxed),
@@ -82,6 +89,8 @@ impl Unit {
             open,
             scaler: Scaler::default(),
             pace: 0,
+            is_lent: Cell::new(false),
+            is_software,
         }
     }
 
@@ -96,7 +105,8 @@ impl Unit {
         Some(&self.open.as_ref().ok()?.first()?.0)
     }
 
-    pub fn descriptor(&self, slot: SlotId) -> Option<&Descriptor> {
+    pub fn lend(&self, slot: SlotId) -> Option<&Descriptor> {
+        self.is_lent.set(true);
         Some(&self.open.as_ref().ok()?[self.members.iter().position(|member| member.slot == slot)?].0)
     }
 
@@ -126,6 +136,11 @@ impl Unit {
             .filter(|&index| !wanted(index, self.members[index].slot))
             .collect::<Vec<_>>()
         {
+            // It would stay in the group's reads for a while, so it stays open and is ignored.
+            if self.is_lent.get() {
+                self.members[index] = Member { slot: self.members[0].slot, muted: true };
+                continue;
+            }
             self.members.remove(index);
             if let Ok(open) = &mut self.open {
                 open.remove(index);
@@ -159,7 +174,8 @@ impl Unit {
             }
             Ok(filled) if filled < words.len() => return Outcome::Dissolved,
             Ok(_) => {
-                let interval = self.scaler.advance(words[1], words[2]);
+                // Software events never wait for a turn, whatever the kernel's cgroup clocks say.
+                let interval = self.scaler.advance(words[1], words[if self.is_software { 1 } else { 2 }]);
                 self.pace = interval.enabled();
                 for ((member, (_, last)), &count) in self.members.iter().zip(open).zip(&words[HEADER_WORDS..])
                 {

@@ -13,13 +13,20 @@ const MAX_EXPANDED_BYTES: usize = 2 * MAX_BYTES;
 
 /// The YAML scanner is quadratic in the depth of brackets, and runs to the end before it objects.
 pub fn check_nesting(text: &str) -> Result<(), Mistake> {
-    let mut depth = 0usize;
+    // Inside quotes or a comment: the byte that ends it, and the depth that a bracket there cannot go below.
+    let (mut depth, mut inside, mut previous) = (0usize, None::<(u8, usize)>, b'\n');
     for (at, byte) in text.bytes().enumerate() {
-        match byte {
-            b'[' | b'{' => depth += 1,
-            b']' | b'}' => depth = depth.saturating_sub(1),
+        match (byte, inside) {
+            (_, Some((end, outside))) if byte == end && (end, previous) != (b'"', b'\\') => {
+                (depth, inside) = (outside, None)
+            }
+            (b'"' | b'\'', None) if b" \t\n[{,:'".contains(&previous) => inside = Some((byte, depth)),
+            (b'#', None) if previous.is_ascii_whitespace() => inside = Some((b'\n', depth)),
+            (b'[' | b'{', _) => depth += 1,
+            (b']' | b'}', _) if depth > inside.map_or(0, |(_, floor)| floor) => depth -= 1,
             _ => {}
         }
+        previous = if (previous, byte) == (b'\\', b'\\') { 0 } else { byte };
         if depth > MAX_NESTING {
             return Err(Mistake::new(
                 at..at + 1,

@@ -164,15 +164,14 @@ impl Selection {
 
     /// A cycle is a mistake on every machine, even one that would skip these formulas.
     fn check_references(&self) -> Result<(), Problem> {
-        let mut by_name = HashMap::new();
+        let (mut by_name, mut meanings) = (HashMap::new(), HashMap::new());
         for request in &self.metrics {
             let MetricChoice::Formula(index) = request.what else { continue };
             let formula = &self.formulas[index];
             let text = formula.formula.as_deref().unwrap_or_default();
-            if by_name
-                .insert(formula.name.as_str(), (text, &request.place))
-                .is_some_and(|(other, _)| other != text)
-            {
+            by_name.insert(formula.name.as_str(), (text, &request.place));
+            let meaning = (text, &formula.scale_unit, &formula.threshold);
+            if meanings.insert(&formula.name, meaning).is_some_and(|other| other != meaning) {
                 let problem =
                     request.place.key("name").problem(format!("`{}` has two formulas", formula.name));
                 return Err(problem.hint("rename one of them"));

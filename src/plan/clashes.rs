@@ -14,7 +14,10 @@ pub fn settle(mut plan: Plan) -> Result<Plan, Problem> {
     let mut owners: HashMap<String, Vec<usize>> = HashMap::new();
     for output in std::mem::take(&mut plan.outputs) {
         let (asked, series) = (&output.asked, &output.series);
-        let names = [series.family(asked.scope), series.full(asked.scope)];
+        let mut names = vec![series.family(asked.scope), series.full(asked.scope)];
+        names.extend(
+            output.threshold.as_ref().map(|_| format!("{} threshold of {}", asked.scope.name(), asked.name)),
+        );
         let rivals = names.iter().filter_map(|name| owners.get(name)).flatten();
         // The kinds of core share a family, each with its own `pmu` label.
         let beside = |other: &Output| {

@@ -142,6 +142,9 @@ impl<'a, 'c> Lowering<'a, 'c> {
 
     fn expr(&mut self, expr: &Expr, owner: &'a MetricDefinition) -> Result<Register, Unavailable> {
         self.depth += 1;
+        if self.depth > MAX_DEPTH {
+            return Err(too_large());
+        }
         let register = match expr {
             Expr::Number(value) => self.constant(*value),
             Expr::Literal(literal) => self.constant(self.context.literal(*literal, self.view.scope)),
@@ -150,7 +153,6 @@ impl<'a, 'c> Lowering<'a, 'c> {
                 None => self.event(name).map_err(|why| self.context.blame(why, owner))?,
             },
             Expr::Ask(question, name) => self.ask(*question, name)?,
-            _ if self.depth > MAX_DEPTH => return Err(too_large()),
             Expr::Negate(inner) => {
                 let inner = self.expr(inner, owner)?;
                 let folded = self.constant_at(inner).map(|value| Step::Constant((-value).to_bits()));

@@ -11,6 +11,9 @@ use crate::{
     plan::{Formula, Operand, Output, layout::SlotId, resolve::Clock},
 };
 
+/// Nanoseconds without a turn that are only multiplexing.
+pub const ROTATION: f64 = 1e9;
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Absence {
     /// There is nothing to say: the subject was idle, lacks this kind of core, or the formula divides by zero.
@@ -89,7 +92,17 @@ impl<'a> Deriver<'a> {
         }
         self.check_instances(slots, parts)?;
         let total: Tally = slots.iter().map(|&slot| sum(Column::slot(slot))).sum();
-        if total.never_ran() { Err(Absence::NotRunning) } else { Ok(total.value) }
+        // One that has lost its counter for long would read as a rate of zero.
+        let windows =
+            || parts.iter().flat_map(|part| slots.iter().map(|&slot| part.row.window(Column::slot(slot))));
+        if total.never_ran()
+            || windows().all(|window| window.running == 0.0)
+                && windows().any(|window| window.enabled >= ROTATION)
+        {
+            Err(Absence::NotRunning)
+        } else {
+            Ok(total.value)
+        }
     }
 
     /// A sum over PMU instances is wrong if one of them is faulty; one that is elsewhere is no part of it.

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    derive::{Absence, Bound, Deriver, live_window},
+    derive::{Absence, Bound, Deriver, ROTATION, live_window},
     family::{Family, Kind, Owners, Run},
     missing,
 };
@@ -19,9 +19,6 @@ use crate::{
     config::value::Scope,
     plan::{Output, Skipped, layout::Binding, naming::BaseUnit},
 };
-
-/// Nanoseconds without a turn that are only multiplexing.
-const ROTATION: f64 = 1e9;
 
 #[derive(Default)]
 pub struct Series<'a> {

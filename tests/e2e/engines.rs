@@ -131,8 +131,10 @@ fn nothing_is_hooked_while_paused_or_without_a_cgroup_scope() {
     assert_eq!(holds(&Exporter::start(command(&[]), "events: [cs]\ncgroups: {engine: bpf}"), "bpf"), 0);
     sandbox.make("a");
     let exporter = start(&sandbox, "bpf", "include: a, duty_cycle: {count: 1s, every: 2s}");
-    for links in [2, 0, 2] {
-        eventually("the hook to come or go", || (holds(&exporter, "bpf-link") == links).then_some(()));
+    for is_hooked in [true, false, true] {
+        eventually("the hook to come or go", || {
+            ((holds(&exporter, "bpf-link") > 0) == is_hooked).then_some(())
+        });
     }
     sandbox.run("a", "sleeps", 1);
     assert_close(exporter.scrape().get(r#"pmu_cgroup_coverage_ratio{cgroup="/a"}"#), 0.5, 1e-9, "coverage");
@@ -158,4 +160,26 @@ fn insisting_on_bpf_fails_clearly() {
         !passed && printed.contains("`engine: bpf` cannot work here: / is not in cgroup v2"),
         "{printed}"
     );
+}
+
+#[test]
+fn dropping_a_member_on_reload_causes_no_read_error_and_a_new_root_is_noticed() {
+    let Some(sandbox) = bpf_sandbox() else { return };
+    sandbox.make("root/a");
+    let config = |events| {
+        format!(
+            "per: [node, cgroup]\nevents: [{events}]\ncgroups: {{root: {:?}, include: a}}",
+            sandbox.root.join("root")
+        )
+    };
+    let exporter = Exporter::start(command(&[]), &config("cs, migrations, faults"));
+    fs::write(exporter.config_file(), config("cs, faults")).unwrap();
+    exporter.scrape_until("the reload", |scrape| !scrape.has("migrations"));
+    sandbox.remove("root");
+    exporter.watching(0);
+    sandbox.make("root/a");
+    exporter.watching(1);
+    sandbox.run("root/a", "faults", 100);
+    let scrape = exporter.scrape();
+    assert!(total(&scrape, "faults", "a") >= 100.0 && scrape.get("pmu_exporter_read_errors_total") == 0.0);
 }

@@ -7,7 +7,7 @@ use crate::{
     collect::{
         Setup,
         host::Host,
-        row::{Column, Row, State},
+        row::{Column, Fault, Row, State},
         scale::Scaler,
     },
     diagnostic::with_causes,
@@ -108,7 +108,7 @@ impl Ledger {
         let mut counters = Vec::new();
         for (&cpu, (_, site)) in &host.cpus {
             for (column, &(slot, _)) in wiring.columns.iter().enumerate() {
-                let holder = site.units.iter().find_map(|unit| Some((unit.serial, unit.descriptor(slot)?)));
+                let holder = site.units.iter().find_map(|unit| Some((unit.serial, unit.lend(slot)?)));
                 counters.extend(holder.map(|(serial, descriptor)| ((cpu, column, serial), descriptor)));
             }
         }
@@ -187,13 +187,14 @@ impl Ledger {
         self.free.append(&mut self.vacated);
     }
 
-    /// A cgroup's counter is as well as the host's is on its best CPU.
+    /// A counter that is missing on some CPU would make a cgroup's total too low, by an amount that nobody knows.
     pub fn take_states(&mut self, setup: &Setup, host: &Host) {
         let state = |slot| {
             let states = || host.cpus.values().map(|(_, site)| site.row.state(Column::slot(slot)));
+            let is_missing = |state: &State| matches!(state, State::Faulty(Fault::Open(_) | Fault::Evicted));
             states()
-                .find(|state| *state == State::Live)
-                .or_else(|| states().find(|state| *state != State::Absent))
+                .find(is_missing)
+                .or_else(|| states().any(|state| state != State::Absent).then_some(State::Live))
         };
         self.states = (0..setup.layout.slots.len())
             .map(|slot| state(slot).filter(|_| self.running).unwrap_or_default())

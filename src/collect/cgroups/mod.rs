@@ -171,6 +171,23 @@ impl Cgroups {
         Some((path, cgroup))
     }
 
+    /// Drops whole cgroups until `wanted` descriptors are free; none if all of them would not be enough.
+    pub fn give_up_descriptors(&mut self, wanted: usize, setup: &Setup, now: Duration) -> bool {
+        let held = |cgroup: &Cgroup| cgroup.site.units.iter().map(|unit| unit.members.len()).sum::<usize>();
+        let mut freed = 0;
+        let is_enough = self.counted.values().map(held).sum::<usize>() >= wanted;
+        while let Some(path) =
+            self.counted.keys().next_back().filter(|_| is_enough && freed < wanted).cloned()
+        {
+            freed += held(&self.counted[&path]);
+            if let Some((path, cgroup)) = self.end(&path, setup) {
+                retire(&mut self.retired, &cgroup, now);
+                self.dropped.insert(path, cgroup.wish);
+            }
+        }
+        is_enough
+    }
+
     /// Descriptors that the next waiting cgroup would take.
     fn next_cost(&mut self, setup: &Setup) -> usize {
         match (&mut self.engine, self.dropped.first_key_value()) {
@@ -267,6 +284,9 @@ impl Cgroups {
             cgroup.site.row.begin_reading();
             cgroup.book_clocks(path, setup, now);
             errors += self.engine.book(cgroup, setup);
+            if cgroup.site.row.take_has_grown() {
+                cgroup.site.row.restart_window(now);
+            }
         }
         errors
     }

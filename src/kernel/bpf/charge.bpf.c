@@ -149,7 +149,7 @@ INLINE int now_running(struct task_struct *task)
 	return 0;
 }
 
-// All three programs run with interrupts or preemption off, so none interrupts another on its CPU.
+// The hooks run with interrupts off, and `flush` by an interrupt or with preemption off.
 SEC("tp_btf/sched_switch")
 int on_switch(u64 *arguments)
 {
@@ -159,6 +159,13 @@ int on_switch(u64 *arguments)
 // A task that moves itself may run on without a switch.
 SEC("tp_btf/cgroup_attach_task")
 int on_move(u64 *arguments)
+{
+	return now_running(current_task());
+}
+
+// When a running task is moved by someone else, the kernel calls this function on the task's own CPU.
+SEC("fentry/__perf_cgroup_move")
+int on_moved(u64 *arguments)
 {
 	return now_running(current_task());
 }

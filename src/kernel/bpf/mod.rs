@@ -11,7 +11,10 @@ use std::{
 use aya::{
     Btf, Ebpf, EbpfLoader,
     maps::{Array, HashMap, Map, MapData},
-    programs::{BtfTracePoint, RawTracePoint, RawTracePointRunOptions, TestRun, tp_btf::BtfTracePointLinkId},
+    programs::{
+        BtfTracePoint, FEntry, RawTracePoint, RawTracePointRunOptions, TestRun, fentry::FEntryLinkId,
+        tp_btf::BtfTracePointLinkId,
+    },
 };
 
 use self::raw::SharedWords;
@@ -39,6 +42,8 @@ pub struct Size {
 
 pub struct Hook {
     programs: Ebpf,
+    /// Not every kernel can hook a function, so this one is optional.
+    move_link: Option<FEntryLinkId>,
     links: Vec<(&'static str, BtfTracePointLinkId)>,
     seats: HashMap<MapData, u64, u32>,
     plan: Array<MapData, [u32; MAX_COLUMNS]>,
@@ -68,6 +73,10 @@ fn tracepoint<'a>(programs: &'a mut Ebpf, name: &str) -> Result<&'a mut BtfTrace
     Ok(programs.program_mut(name).ok_or("a program is missing")?.try_into()?)
 }
 
+fn on_moved(programs: &mut Ebpf) -> Result<&mut FEntry, Error> {
+    Ok(programs.program_mut("on_moved").ok_or("a program is missing")?.try_into()?)
+}
+
 impl Hook {
     /// Loads the programs without attaching them.
     pub fn load(size: Size) -> Result<Self, Error> {
@@ -78,6 +87,12 @@ impl Hook {
         let btf = Btf::from_sys_fs()?;
         for (name, event) in HOOKS {
             tracepoint(&mut programs, name)?.load(event, &btf)?;
+        }
+        if let Err(error) = on_moved(&mut programs)?.load("__perf_cgroup_move", &btf) {
+            tracing::debug!(
+                "a task moved while it runs is noticed at its next switch: {}",
+                with_causes(&error)
+            );
         }
         <&mut RawTracePoint>::try_from(programs.program_mut("flush").ok_or("a program is missing")?)?
             .load()?;
@@ -93,6 +108,7 @@ impl Hook {
             plan: take("plan")?.try_into()?,
             totals: SharedWords::map(totals.fd().as_fd(), 2 * size.bank_words())?,
             programs,
+            move_link: None,
             links: Vec::new(),
             counters,
             size,
@@ -101,6 +117,11 @@ impl Hook {
     }
 
     pub fn set_attached(&mut self, attached: bool) -> Result<(), Error> {
+        match self.move_link.take() {
+            Some(link) if !attached => on_moved(&mut self.programs)?.detach(link)?,
+            None if attached => self.move_link = on_moved(&mut self.programs)?.attach().ok(),
+            link => self.move_link = link,
+        }
         while let Some((name, link)) = self.links.pop_if(|_| !attached) {
             tracepoint(&mut self.programs, name)?.detach(link)?;
         }

@@ -2,7 +2,10 @@ use rustix::io::Errno;
 
 use crate::{
     kernel::descriptors::budget_within,
-    testing::{machines::zen4, rig::Rig},
+    testing::{
+        machines::zen4,
+        rig::{Rig, config},
+    },
 };
 
 #[test]
@@ -59,4 +62,14 @@ fn the_status_is_served_when_nothing_opens() {
             .is("pmu_exporter_descriptors", 0.0)
             .lacks("pmu_node_");
     }
+}
+
+#[test]
+fn cgroups_give_descriptors_back_to_the_host() {
+    let yaml = |more| format!("events: [{{event: cs, per: cgroup}}{more}]\ncgroups: {{include: '*'}}");
+    let mut rig = Rig::start_with(zen4("0"), &yaml(""), 10, |_| {});
+    (0..20).for_each(|n| rig.make_cgroup(&n.to_string()));
+    rig.until_watching(7);
+    rig.pipeline.reload(config(&yaml(", r1, r2")), false, rig.now).unwrap();
+    rig.after(1).is("pmu_node_r2_total", 1e8).is("pmu_exporter_cgroups_watched", 5.0);
 }

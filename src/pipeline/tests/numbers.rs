@@ -160,3 +160,36 @@ fn a_reload_keeps_the_descriptors_and_totals_of_what_is_unchanged() {
     rig.pipeline.reload(config(next), false, rig.now).unwrap();
     assert_eq!(rig.kernel().events.keys().copied().collect::<Vec<_>>(), open);
 }
+
+#[test]
+fn after_a_reload_old_and_new_operands_cover_the_same_time() {
+    for before in [
+        "events: [cpu-clock, {event: cs, per: [node, cgroup]}]",
+        "per: [node, cgroup]\nevents: [cs, cpu-clock]",
+    ] {
+        let tree = without_pmu("0");
+        tree.write("cgroup/a/x", "");
+        let mut rig = Rig::start(tree, &format!("{before}\ncgroups: {{include: a}}"));
+        rig.wait(8);
+        let after = format!(
+            "{before}\ncgroups: {{include: a}}\nmetrics: [{{metric: scheduler, per: [node, cgroup]}}]"
+        );
+        rig.pipeline.reload(config(&after), false, rig.now).unwrap();
+        (rig.after(1).is("pmu_node_cs_total", 27_000.0))
+            .is("pmu_node_cpus_busy", 0.5)
+            .is("pmu_node_switches_per_cpu_second", 6000.0)
+            .is(r#"pmu_cgroup_cpus_busy{cgroup="/a"}"#, 0.1)
+            .is(r#"pmu_cgroup_switches_per_cpu_second{cgroup="/a"}"#, 3000.0);
+    }
+}
+
+#[test]
+fn a_counter_that_has_lost_the_pmu_for_a_window_is_not_served_frozen() {
+    let mut rig = Rig::start(zen4("0"), "window: 2s\nevents: [cycles]");
+    rig.after(1);
+    rig.pipeline.collector.checkpoint();
+    rig.kernel().duty = Box::new(|_| 0.0);
+    rig.after(2).lacks("cycles_total").unavailable("cycles", "node", "not_running");
+    rig.kernel().duty = Box::new(|_| 1.0);
+    rig.after(1).is("pmu_node_cycles_total", 8e9);
+}
