@@ -2,6 +2,7 @@
 
 #![allow(dead_code, reason = "each test program uses a part")]
 
+pub mod certificates;
 pub mod cgroups;
 pub mod exporter;
 pub mod prometheus;
@@ -31,6 +32,10 @@ pub fn command(wrapper: &[&str]) -> Command {
         .env("PMU_EXPORTER_TABLES", "")
         .env("XDG_DATA_HOME", "/nonexistent")
         .env("XDG_DATA_DIRS", "/nonexistent");
+    // Nothing may be pushed to a collector that the environment happens to name.
+    env::vars_os()
+        .filter(|(name, _)| name.as_encoded_bytes().starts_with(b"OTEL_"))
+        .for_each(|(name, _)| _ = command.env_remove(name));
     command
 }
 

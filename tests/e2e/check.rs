@@ -18,7 +18,7 @@ fn every_shipped_config_passes() {
     let entries = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("config")).unwrap();
     let configs: Vec<_> = entries
         .map(|entry| entry.unwrap().path())
-        .filter(|path| path.extension().unwrap() == "yaml")
+        .filter(|path| path.extension() == Some("yaml".as_ref()))
         .collect();
     assert!(configs.len() > 2);
     for path in configs {

@@ -6,7 +6,10 @@ mod check;
 #[path = "../common/mod.rs"]
 mod common;
 mod counting;
+mod daemon;
 mod engines;
 mod http;
+mod otlp;
 mod privileges;
 mod stat;
+mod web;
