@@ -8,7 +8,7 @@ mkdir /sys/fs/cgroup/work
 
 start() {
   printf 'per: [node, cpu, cgroup]\ncgroups: {include: [work], engine: %s}\n%s\n' "$engine" "$1" >config.yaml
-  ./pmu-exporter --config config.yaml &
+  ./pmu-exporter --config config.yaml --log.level debug 2>log &
   exporter=$!
   tries=0
   until wget -qO /dev/null http://127.0.0.1:9747/-/ready 2>/dev/null; do
@@ -16,7 +16,7 @@ start() {
     sleep 0.2
   done
 }
-stop() { kill "$exporter" && wait "$exporter"; }
+stop() { kill "$exporter" && wait "$exporter" && cat log; }
 scrape() { sleep 0.3 && wget -qO metrics http://127.0.0.1:9747/metrics; }
 work() { taskset -c 1 sh -c 'echo $$ >/sys/fs/cgroup/work/cgroup.procs; exec ./loop'; }
 expect() { # SERIES LOW HIGH
@@ -43,6 +43,21 @@ work
 scrape
 expect 'pmu_cpu_instructions_total{cpu="1"}' 8e8 1e11
 expect 'pmu_cgroup_instructions_total{cgroup="/work"}' 8e8 11.6e8
+stop
+
+echo "A task is moved in by another while it runs"
+start 'events: [instructions]'
+if grep -q 'noticed at its next switch' log; then
+  echo "SKIPPED: this kernel cannot hook a function"
+else
+  taskset -c 1 ./loop &
+  moved=$!
+  sleep 0.2
+  echo "$moved" | taskset -c 0 tee /sys/fs/cgroup/work/cgroup.procs >/dev/null
+  wait "$moved"
+  scrape
+  expect 'pmu_cgroup_instructions_total{cgroup="/work"}' 1.5e8 3.6e8
+fi
 stop
 
 echo "Fourteen events on seven counters"
