@@ -1,0 +1,202 @@
+# Recording and alert rules for pmu-exporter. Prometheus loads this file as it is, and the chart makes its
+# PrometheusRule from it. Every series needs a `node` label. docs/runbook.md has an entry for each alert.
+#
+# A number followed by a name is a threshold: edit it here, or set prometheusRule.thresholds.<name> in the chart.
+groups:
+  - name: pmu-exporter.workloads
+    rules:
+      - record: node:pmu_machine:info
+        expr: topk by (node) (1, group by (node, microarchitecture, cpu_model) (pmu_machine_info))
+      - record: pod:pmu_cpu_clock_seconds:rate5m
+        expr: sum by (namespace, pod, node) (rate(pmu_pod_cpu_clock_seconds_total[5m]))
+      # Ratios of nearly idle pods are noise, so only busy ones are compared. A pod's workload is its name without
+      # the suffix that its controller adds.
+      - record: pod:pmu_busy:info
+        expr: |
+          label_replace(
+            group by (namespace, pod, node) (
+              pod:pmu_cpu_clock_seconds:rate5m > 0.25 # minCpus
+            ) * on (node) group_left (microarchitecture, cpu_model) node:pmu_machine:info,
+            "workload", "$1", "pod",
+            "(.+?)(?:(?:-[bcdfghjklmnpqrstvwxz2456789]{6,10})?-[bcdfghjklmnpqrstvwxz2456789]{5}|-[0-9]+)?"
+          )
+      - record: pod:pmu_cycles:rate5m
+        expr: |
+          pod:pmu_busy:info * on (namespace, pod, node) group_left ()
+          sum by (namespace, pod, node) (rate(pmu_pod_cycles_total[5m]) and rate(pmu_pod_instructions_total[5m]) > 0)
+      - record: pod:pmu_instructions:rate5m
+        expr: |
+          pod:pmu_busy:info * on (namespace, pod, node) group_left ()
+          sum by (namespace, pod, node) (rate(pmu_pod_instructions_total[5m]) and rate(pmu_pod_cycles_total[5m]) > 0)
+      - record: pod:pmu_cpi:ratio_rate5m
+        expr: pod:pmu_cycles:rate5m / (pod:pmu_instructions:rate5m > 0)
+      - record: workload:pmu_cycles:rate5m
+        expr: sum without (pod, node) (pod:pmu_cycles:rate5m)
+      - record: workload:pmu_instructions:rate5m
+        expr: sum without (pod, node) (pod:pmu_instructions:rate5m)
+      - record: workload:pmu_ipc:ratio_rate5m
+        expr: workload:pmu_instructions:rate5m / (workload:pmu_cycles:rate5m > 0)
+      # The workload's CPI without the pod itself, which would pull it toward its own.
+      - record: pod:pmu_siblings_cpi:ratio_rate5m
+        expr: |
+          (workload:pmu_cycles:rate5m - ignoring (pod, node) group_right () pod:pmu_cycles:rate5m)
+          / (workload:pmu_instructions:rate5m - ignoring (pod, node) group_right () pod:pmu_instructions:rate5m > 0)
+          and ignoring (pod, node)
+          count without (pod, node) (pod:pmu_cycles:rate5m) > 2 # minSiblings
+      - record: pod:pmu_llc_misses:rate5m
+        expr: |
+          sum by (namespace, pod, node) (avg_over_time(pmu_pod_llc_mpki[5m]) * rate(pmu_pod_instructions_total[5m])) / 1000
+      - record: pod:pmu_memory_bound:ratio_rate5m
+        expr: |
+          sum by (namespace, pod, node) (
+            avg_over_time(pmu_pod_topdown_memory_bound_ratio[5m]) * rate(pmu_pod_cycles_total[5m])
+          ) / (sum by (namespace, pod, node) (
+            rate(pmu_pod_cycles_total[5m]) and avg_over_time(pmu_pod_topdown_memory_bound_ratio[5m])
+          ) > 0)
+
+      - alert: PmuPodSlowerThanSiblings
+        expr: |
+          pod:pmu_cpi:ratio_rate5m / pod:pmu_siblings_cpi:ratio_rate5m > 1.5 # cpiRatio
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A pod needs far more cycles for its work than its siblings.
+          description: >-
+            {{ $labels.namespace }}/{{ $labels.pod }} on {{ $labels.node }} has {{ $value | printf "%.1f" }} times the
+            CPI of its siblings on the same CPU model.
+      - alert: PmuIpcRegression
+        expr: |
+          workload:pmu_ipc:ratio_rate5m / (
+            avg_over_time(workload:pmu_instructions:rate5m[1h] offset 1d)
+            / avg_over_time(workload:pmu_cycles:rate5m[1h] offset 1d)
+          ) < 0.75 # ipcRatio
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: A workload's IPC fell since yesterday.
+          description: >-
+            {{ $labels.namespace }}/{{ $labels.workload }} has {{ $value | humanizePercentage }} of yesterday's IPC on
+            {{ $labels.microarchitecture }}.
+      # A pod's misses are not twice its own, so it is never its own neighbour.
+      - alert: PmuNoisyNeighbour
+        expr: |
+          (
+            pod:pmu_memory_bound:ratio_rate5m > 0.4 # memoryBound
+            and on (namespace, pod, node) pod:pmu_busy:info
+            and on (namespace, pod, node) (
+              2 * pod:pmu_llc_misses:rate5m < on (node) group_left () max by (node) (pod:pmu_llc_misses:rate5m)
+            )
+          ) * on (node) group_left (neighbour) group by (node, neighbour) (
+            label_join(topk by (node) (1,
+              pod:pmu_llc_misses:rate5m > 20e6 # neighbourMisses
+            ), "neighbour", "/", "namespace", "pod")
+          )
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A pod waits for memory beside one that floods the shared cache.
+          description: >-
+            {{ $labels.namespace }}/{{ $labels.pod }} on {{ $labels.node }} is {{ $value | humanizePercentage }} memory
+            bound, and {{ $labels.neighbour }} misses the last-level cache more than twice as often.
+
+  - name: pmu-exporter.nodes
+    rules:
+      - record: node:pmu_ipc:ratio_rate5m
+        expr: |
+          sum by (node) (rate(pmu_node_instructions_total[5m])) / (sum by (node) (rate(pmu_node_cycles_total[5m])) > 0)
+      - record: node:pmu_busy_frequency:hertz
+        expr: |
+          max by (node, pmu) (pmu_node_frequency_hertz)
+          and on (node) pmu_node_cpus_busy > 1 # minNodeCpus
+      - record: socket:pmu_memory_traffic:bytes_per_second
+        expr: |
+          sum by (node, socket) (pmu_socket_memory_read_bytes_per_second + pmu_socket_memory_write_bytes_per_second)
+      # What one socket can reach. The default is about eight channels of DDR4-3200: set your own.
+      - record: cpu_model:pmu_socket_memory_peak:bytes_per_second
+        expr: |
+          group by (cpu_model) (pmu_machine_info) * 200e9 # memoryPeak
+
+      - alert: PmuMemoryBandwidthNearPeak
+        expr: |
+          socket:pmu_memory_traffic:bytes_per_second / on (node) group_left () max by (node) (
+            pmu_machine_info * on (cpu_model) group_left () cpu_model:pmu_socket_memory_peak:bytes_per_second
+          ) > 0.8 # memoryPeakRatio
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A socket's memory traffic is near its peak.
+          description: Socket {{ $labels.socket }} of {{ $labels.node }} is at {{ $value | humanizePercentage }} of its peak.
+      - alert: PmuFrequencyDrop
+        expr: |
+          node:pmu_busy_frequency:hertz / quantile_over_time(0.5, node:pmu_busy_frequency:hertz[1d]) < 0.7 # frequencyRatio
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A busy node's CPUs run well below their usual frequency.
+          description: "{{ $labels.node }} runs at {{ $value | humanizePercentage }} of its median frequency of the last day."
+
+  - name: pmu-exporter.health
+    rules:
+      - alert: PmuLowCoverage
+        expr: |
+          min by (node) (pmu_exporter_coverage_ratio) < 0.1 # coverage
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Counters run so seldom that values are rough estimates.
+          description: A counter on {{ $labels.node }} runs {{ $value | humanizePercentage }} of the time.
+      - alert: PmuStopped
+        expr: |
+          group by (node) (pmu_exporter_unavailable{scope="node", reason=~"not_running|read_failed|busy"})
+          or (
+            group by (node) (pmu_exporter_unavailable{scope="node", name="cycles", reason=~"no_pmu|not_supported"})
+            and on (node) present_over_time(pmu_node_cycles_total[6h])
+          )
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Counters that should work have stopped.
+          description: Some counters on {{ $labels.node }} do not run, so their series are absent.
+      - alert: PmuImplausible
+        expr: group by (node) (pmu_exporter_unavailable{reason="implausible"})
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A PMU claims to run, but counts next to nothing.
+          description: The hardware metrics of {{ $labels.node }} are withheld.
+      - alert: PmuExporterLacksPermission
+        expr: group by (node) (pmu_exporter_unavailable{reason=~"no_permission|blocked"})
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The exporter may not open its counters.
+          description: The kernel of {{ $labels.node }} refuses them. The exporter's log gives the fix.
+      - alert: PmuCgroupsDropped
+        expr: |
+          max by (node) (pmu_exporter_cgroups_dropped) > 0 # droppedCgroups
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Some pods or cgroups are not counted.
+          description: A limit leaves out {{ $value }} cgroups on {{ $labels.node }}.
+      - alert: PmuExporterReloadFailed
+        expr: min by (node) (pmu_exporter_config_last_reload_successful) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The exporter refused its new config.
+          description: An older config runs on {{ $labels.node }}, and the exporter would not survive a restart.
+      - alert: PmuExporterDown
+        expr: max by (job, node) (up{job=~".*pmu-exporter.*"}) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: An exporter cannot be scraped.
+          description: Prometheus gets no metrics from {{ $labels.node }}.
+      - alert: PmuExporterAbsent
+        expr: absent(up{job=~".*pmu-exporter.*"}) unless on () pmu_exporter_build_info
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: Prometheus knows of no exporter.
+          description: No target matches the exporters' job, so none of their other alerts can fire.

@@ -1,0 +1,69 @@
+{{- define "pmu-exporter.name" -}}
+{{ .Values.nameOverride | default .Chart.Name | trunc 63 | trimSuffix "-" }}
+{{- end }}
+
+{{- define "pmu-exporter.fullname" -}}
+{{- $name := include "pmu-exporter.name" . }}
+{{- $full := contains $name .Release.Name | ternary .Release.Name (printf "%s-%s" .Release.Name $name) }}
+{{- .Values.fullnameOverride | default $full | trunc 63 | trimSuffix "-" }}
+{{- end }}
+
+{{- define "pmu-exporter.selector" -}}
+app.kubernetes.io/name: {{ include "pmu-exporter.name" . | quote }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{/* The chart's labels under the user's. Takes (list root labels). */}}
+{{- define "pmu-exporter.labels" -}}
+{{- $root := first . }}
+{{- $ours := dict
+  "app.kubernetes.io/version" $root.Chart.AppVersion
+  "app.kubernetes.io/managed-by" $root.Release.Service
+  "helm.sh/chart" (printf "%s-%s" $root.Chart.Name $root.Chart.Version | replace "+" "_") }}
+{{- merge (include "pmu-exporter.selector" $root | fromYaml) (last .) $ours | toYaml }}
+{{- end }}
+
+{{/* Takes (list root labels). */}}
+{{- define "pmu-exporter.metadata" -}}
+name: {{ include "pmu-exporter.fullname" (first .) | quote }}
+namespace: {{ (first .).Release.Namespace | quote }}
+labels: {{- include "pmu-exporter.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "pmu-exporter.image" -}}
+{{- with .Values.image }}
+{{- .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}
+{{- end }}
+{{- end }}
+
+{{/* Empty unless there is TLS or a password. */}}
+{{- define "pmu-exporter.webConfig" -}}
+{{- with .Values.web }}
+{{- if and .requireClientCertificate (not .tlsSecret) }}
+{{- fail "web.requireClientCertificate needs TLS: set web.tlsSecret" }}
+{{- end }}
+{{- if .tlsSecret }}
+tls_server_config:
+  cert_file: /run/pmu-exporter/tls/tls.crt
+  key_file: /run/pmu-exporter/tls/tls.key
+  {{- if .requireClientCertificate }}
+  client_auth_type: RequireAndVerifyClientCert
+  client_ca_file: /run/pmu-exporter/tls/ca.crt
+  {{- end }}
+{{- end }}
+{{- with .basicAuthUsers }}
+basic_auth_users: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* The Secrets to mount, by their directory in /run/pmu-exporter. */}}
+{{- define "pmu-exporter.secrets" -}}
+{{- $web := include "pmu-exporter.webConfig" . | empty | ternary "" (include "pmu-exporter.fullname" .) }}
+{{- range $directory, $secret := dict "web" $web "tls" .Values.web.tlsSecret
+  "otlp-ca" .Values.otlp.caSecret "otlp-client" .Values.otlp.clientSecret }}
+{{- if $secret }}
+{{ $directory }}: {{ $secret | quote }}
+{{- end }}
+{{- end }}
+{{- end }}

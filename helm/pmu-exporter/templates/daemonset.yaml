@@ -1,0 +1,152 @@
+{{- $secrets := include "pmu-exporter.secrets" . | fromYaml }}
+{{- $annotations := deepCopy .Values.podAnnotations }}
+{{- if .Values.restartOnConfigChange }}
+{{- $_ := set $annotations "checksum/config" (toYaml .Values.config | sha256sum) }}
+{{- end -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {{- include "pmu-exporter.metadata" (list . dict) | nindent 2 }}
+spec:
+  selector:
+    matchLabels: {{- include "pmu-exporter.selector" . | nindent 6 }}
+  updateStrategy:
+    type: {{ .Values.updateStrategy.type }}
+    {{- if eq .Values.updateStrategy.type "RollingUpdate" }}
+    rollingUpdate: {{ toJson .Values.updateStrategy.rollingUpdate }}
+    {{- end }}
+  template:
+    metadata:
+      labels: {{- include "pmu-exporter.labels" (list . .Values.podLabels) | nindent 8 }}
+      annotations: {{- toYaml $annotations | nindent 8 }}
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
+      {{- $settings := pick .Values "imagePullSecrets" "tolerations" "nodeSelector" "affinity" "priorityClassName" }}
+      {{- range $key, $value := set $settings "securityContext" .Values.podSecurityContext }}
+      {{- if $value }}
+      {{ $key }}: {{- toYaml $value | nindent 8 }}
+      {{- end }}
+      {{- end }}
+      containers:
+        - name: pmu-exporter
+          image: {{ include "pmu-exporter.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - --config=/etc/pmu-exporter/config.yaml
+            - --web.listen-address=:{{ int .Values.port }}
+            - --log.level={{ .Values.logLevel }}
+            - --log.format={{ .Values.logFormat }}
+            {{- if $secrets.web }}
+            - --web.config.file=/run/pmu-exporter/web/web.yaml
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - name: NODE_IP
+              valueFrom: {fieldRef: {fieldPath: status.hostIP}}
+            {{- with .Values.otlp }}
+            {{- $variables := dict "OTEL_RESOURCE_ATTRIBUTES" "k8s.node.name=$(NODE_NAME)"
+              "OTEL_EXPORTER_OTLP_ENDPOINT" .endpoint "OTEL_EXPORTER_OTLP_PROTOCOL" .protocol
+              "OTEL_EXPORTER_OTLP_CERTIFICATE" (and .caSecret "/run/pmu-exporter/otlp-ca/ca.crt")
+              "OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE" (and .clientSecret "/run/pmu-exporter/otlp-client/tls.crt")
+              "OTEL_EXPORTER_OTLP_CLIENT_KEY" (and .clientSecret "/run/pmu-exporter/otlp-client/tls.key") }}
+            {{- /* Server-side apply refuses a name given twice, so the user's replaces ours. */}}
+            {{- range $.Values.extraEnv }}
+            {{- $_ := unset $variables .name }}
+            {{- end }}
+            {{- range $name, $value := $variables }}
+            {{- if $value }}
+            - name: {{ $name }}
+              value: {{ quote $value }}
+            {{- end }}
+            {{- end }}
+            {{- with .headersSecret }}
+            - name: OTEL_EXPORTER_OTLP_HEADERS
+              valueFrom: {secretKeyRef: {name: {{ quote . }}, key: headers}}
+            {{- end }}
+            {{- end }}
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - name: metrics
+              containerPort: {{ int .Values.port }}
+          startupProbe:
+            httpGet: {path: /-/ready, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 60
+          readinessProbe:
+            httpGet: {path: /-/ready, port: metrics}
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /-/healthy, port: metrics}
+            timeoutSeconds: 5
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources: {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            # Added capabilities take effect only for uid 0.
+            runAsUser: 0
+            runAsNonRoot: false
+            privileged: false
+            # Kubernetes treats a container with SYS_ADMIN as able to escalate, whatever this says.
+            allowPrivilegeEscalation: {{ .Values.allowSysAdmin }}
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              add: [PERFMON, BPF{{ if .Values.allowSysAdmin }}, SYS_ADMIN{{ end }}]
+            seccompProfile:
+              type: RuntimeDefault
+          volumeMounts:
+            - name: config
+              mountPath: /etc/pmu-exporter
+              readOnly: true
+            - name: cgroups
+              mountPath: /host/cgroup
+              readOnly: true
+              {{- if semverCompare ">=1.31.0-0" .Capabilities.KubeVersion.Version }}
+              # On cgroup v1 the hierarchies are mounts below this one.
+              recursiveReadOnly: IfPossible
+              {{- end }}
+            # Only links, whose targets are not mounted: no log can be read.
+            - name: container-logs
+              mountPath: /var/log/containers
+              readOnly: true
+            {{- if .Values.tracefs }}
+            - name: tracefs
+              mountPath: /sys/kernel/tracing
+              readOnly: true
+            {{- end }}
+            {{- range $directory, $_ := $secrets }}
+            - name: {{ $directory }}
+              mountPath: /run/pmu-exporter/{{ $directory }}
+              readOnly: true
+            {{- end }}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        - name: config
+          configMap: {name: {{ include "pmu-exporter.fullname" . | quote }}}
+        - name: cgroups
+          hostPath: {path: {{ quote .Values.hostPaths.cgroups }}, type: Directory}
+        - name: container-logs
+          hostPath: {path: {{ quote .Values.hostPaths.containerLogs }}, type: Directory}
+        {{- if .Values.tracefs }}
+        - name: tracefs
+          hostPath: {path: /sys/kernel/tracing, type: Directory}
+        {{- end }}
+        {{- range $directory, $secret := $secrets }}
+        - name: {{ $directory }}
+          secret: {secretName: {{ quote $secret }}}
+        {{- end }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}

@@ -1,0 +1,136 @@
+# No image is published: build the Dockerfile, push it, and name it here.
+image:
+  repository: localhost/pmu-exporter
+  # Default: the chart's appVersion.
+  tag: ""
+  # As in sha256:..., which then replaces the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Adds SYS_ADMIN, which Debian's and Ubuntu's kernels demand while kernel.perf_event_paranoid is above 2.
+# It is close to root on the node; setting the sysctl to 2 is safer.
+allowSysAdmin: false
+# Serves on the node's own addresses.
+hostNetwork: false
+port: 9747
+# Mounts the node's tracefs, read-only, for tracepoint events.
+tracefs: false
+# Where the node has these.
+hostPaths:
+  cgroups: /sys/fs/cgroup
+  containerLogs: /var/log/containers
+
+# The exporter's config. Helm merges maps with these defaults, and replaces lists.
+config:
+  per: [node, pod]
+  events: [cpu-clock, cycles, instructions, context-switches]
+  metrics:
+    - ipc
+    - frequency
+    - topdown_l1
+    - topdown_memory_bound
+    - llc_mpki
+    - branch_mpki
+    - scheduler
+    - {metric: "cpus_busy,frequency", per: [cpu]}
+    - {metric: "memory_traffic,power_draw", per: [socket]}
+# true rolls the pods, so that a broken config stops at the first nodes. With false each reloads, and keeps its totals.
+restartOnConfigChange: true
+# error, warn, info or debug.
+logLevel: info
+# text or json.
+logFormat: text
+
+# TLS and passwords for /metrics. The probes need neither.
+web:
+  # A Secret with tls.crt and tls.key.
+  tlsSecret: ""
+  # Demands a client certificate signed by that Secret's ca.crt.
+  requireClientCertificate: false
+  # User names and their bcrypt hashes.
+  basicAuthUsers: {}
+
+# Pushing to an OpenTelemetry collector. Its other keys go in config.otlp.
+otlp:
+  # $(NODE_IP) stands for the node's address, as in http://$(NODE_IP):4318.
+  endpoint: ""
+  # http/protobuf or grpc. Default: config.otlp.protocol, or the former.
+  protocol: ""
+  # A Secret whose key `headers` holds name=value,name=value.
+  headersSecret: ""
+  # A Secret with the ca.crt to trust in place of the public roots.
+  caSecret: ""
+  # A Secret with tls.crt and tls.key, for mutual TLS.
+  clientSecret: ""
+
+# For the Prometheus Operator. kube-prometheus-stack selects both by the label `release: <its release name>`.
+podMonitor:
+  enabled: false
+  labels: {}
+  interval: 30s
+  scrapeTimeout: 10s
+  # As in the operator's PodMetricsEndpoint. The relabelings come after the chart's own.
+  tlsConfig: {}
+  basicAuth: {}
+  relabelings: []
+  metricRelabelings: []
+prometheusRule:
+  enabled: false
+  labels: {}
+  # Replaces the numbers that files/rules.yaml marks with a name, as in {cpiRatio: 2}.
+  thresholds: {}
+  # Bytes a second that one socket can reach, by a regular expression for the cpu_model label.
+  memoryPeaks: {}
+  # Alerts to leave out, by name.
+  disabled: []
+  # A regular expression for the exporters' job. Default: the PodMonitor's, or any with pmu-exporter in it.
+  job: ""
+  # Where you serve docs/runbook.md. Each alert then links to its entry.
+  runbookUrl: ""
+
+# A ConfigMap for each dashboard, for Grafana's sidecar.
+dashboards:
+  enabled: false
+  # Default: the release's.
+  namespace: ""
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}
+
+# Lets in only scrapes, and lets nothing out unless OTLP is on. It does not apply with hostNetwork.
+networkPolicy:
+  enabled: false
+  # Who may scrape, as NetworkPolicyPeers. Default: anyone.
+  from: []
+  # Egress rules. Default with OTLP: anywhere.
+  egress: []
+
+# There is no CPU limit, since throttling would make scrapes late. The memory limit leaves room for start-up,
+# which parses the kernel's BTF and tables.
+resources:
+  requests:
+    cpu: 10m
+    memory: 32Mi
+  limits:
+    memory: 192Mi
+tolerations:
+  - operator: Exists
+nodeSelector:
+  kubernetes.io/os: linux
+affinity: {}
+priorityClassName: ""
+updateStrategy:
+  type: RollingUpdate
+  rollingUpdate:
+    maxUnavailable: 10%
+# For SELinux or AppArmor options, for example.
+podSecurityContext: {}
+podLabels: {}
+podAnnotations: {}
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+nameOverride: ""
+fullnameOverride: ""
