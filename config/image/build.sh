@@ -8,8 +8,8 @@ arm64) processor=aarch64 ;;
 *) echo "cannot build for $1; choose amd64 or arm64" >&2 && exit 2 ;;
 esac
 target=$processor-unknown-linux-gnu
-[[ -d $(rustc --print target-libdir --target $target) ]] || rustup target add $target
-cargo rustc --locked --release --bin pmu-exporter --target $target \
+[[ -d $(rustc --print target-libdir --target "$target") ]] || rustup target add "$target"
+cargo rustc --locked --release --bin pmu-exporter --target "$target" \
   --config "target.$target.linker='$processor-linux-gnu-gcc'" \
   --config "target.$target.rustflags=['-Ctarget-feature=+crt-static']" -- -Cstrip=symbols
 install -D "target/$target/release/pmu-exporter" "$2/usr/bin/pmu-exporter"

@@ -1,4 +1,4 @@
-"""What both checks share: the dashboards as data, and exporters on virtual machines with pods."""
+"""What the checks share: the chart and dashboards as data, and exporters on virtual machines with pods."""
 
 import copy
 import hashlib
@@ -43,6 +43,30 @@ def chart_config(added: Iterable[tuple[str, str]] = ()) -> Json:
     for name, key in added:
         config[key].append(name)
     return config
+
+
+def output_of(*command: str, text: str | None = None) -> str:
+    done = subprocess.run(command, input=text, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise SystemExit(f"{' '.join(command)} failed:\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+def render(*arguments: str) -> list[Json]:
+    """The chart's objects, with these arguments to `helm template`."""
+    return [item for item in yaml.safe_load_all(output_of("helm", "template", str(CHART), *arguments)) if item]
+
+
+def the(kind: str, objects: list[Json]) -> Json:
+    return next(item for item in objects if item["kind"] == kind)
+
+
+def rule_list(spec: Json) -> list[Json]:
+    return [rule for group in spec["groups"] for rule in group["rules"]]
+
+
+def plain_rules() -> list[Json]:
+    return rule_list(yaml.safe_load((CHART / "files/rules.yaml").read_text()))
 
 
 def free_address() -> str:

@@ -8,8 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 
-import yaml
-from harness import CHART, Json, additions, chart_config, dashboards, exporter, fetch, panels
+from harness import Json, additions, chart_config, dashboards, exporter, fetch, panels, plain_rules
 
 # Arm lacks memory traffic and power, which provokes pmu_exporter_unavailable.
 MACHINES = ("sapphirerapids", "amdzen4", "neoverse-n2")
@@ -29,7 +28,7 @@ def exported(*added: tuple[str, str]) -> frozenset[str]:
 
 def series(query: str) -> set[str]:
     """The names of ours, and of recording rules, that a query mentions."""
-    query = re.sub(r'"[^"]*"|\[[^\]]*\]', "", query)
+    query = re.sub(r'"[^"]*"|\[[^\]]*\]|#.*', "", query)
     return {word for word in re.findall(r"[A-Za-z_][\w:]*", query) if word.startswith("pmu_") or ":" in word}
 
 
@@ -105,8 +104,7 @@ def check_the_checks() -> None:
 def main() -> None:
     check_the_checks()
     boards = dashboards()
-    groups = yaml.safe_load((CHART / "files/rules.yaml").read_text())["groups"]
-    rules = [rule for group in groups for rule in group["rules"]]
+    rules = plain_rules()
     assert boards and rules
     uids = {board["uid"] for board in boards.values()}
     faults = [f"{name}.json: {fault}" for name, board in boards.items() for fault in dashboard_faults(board, uids)]

@@ -1,0 +1,169 @@
+"""Installs the chart in the cluster of $KUBECONFIG, and follows pods through a real Prometheus.
+
+Prometheus runs here, and reaches the cluster through `kubectl proxy`. Everything is made in a namespace of its own,
+which is removed at the end. Arguments after the options go to `helm install`.
+"""
+
+import argparse
+import json
+import secrets
+import subprocess
+import tempfile
+import time
+import urllib.parse
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import yaml
+from harness import CHART, Json, fetch, free_address, output_of, render, server, the
+
+NAMESPACE = f"pmu-exporter-e2e-{secrets.token_hex(3)}"
+# A little work without end, until the file appears.
+WORK = "while [ ! -e /work/stop ]; do /bin/busybox sleep 0.5; done; /bin/busybox rm /work/stop"
+T = TypeVar("T")
+
+
+def kubectl(*arguments: str, text: str | None = None) -> str:
+    return output_of("kubectl", "--namespace", NAMESPACE, *arguments, text=text)
+
+
+def eventually(what: str, attempt: Callable[[], T]) -> T:
+    started = time.monotonic()
+    while not (result := attempt()):
+        if time.monotonic() > started + 300:
+            logs = kubectl("logs", "--selector", "app.kubernetes.io/instance=e2e", "--tail", "30")
+            raise SystemExit(f"timed out: {what}\n{kubectl('get', 'pods')}{logs}")
+        time.sleep(1)
+    print(f"ok after {time.monotonic() - started:.0f} s: {what}", flush=True)
+    return result
+
+
+def workload(name: str, resources: Json, options: argparse.Namespace) -> Json:
+    container = {
+        "name": "app",
+        "image": options.busybox,
+        "imagePullPolicy": "IfNotPresent",
+        "command": ["/bin/busybox", "sh", "-c", WORK],
+        "resources": resources,
+        "volumeMounts": [{"name": "work", "mountPath": "/work"}],
+    }
+    spec = {
+        "containers": [container],
+        "volumes": [{"name": "work", "emptyDir": {}}],
+        "hostNetwork": options.host_network,
+        "terminationGracePeriodSeconds": 1,
+    }
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
+
+
+def scrape_config(monitor: Json, proxy: str) -> Json:
+    """What the Prometheus Operator makes of a PodMonitor, and then a detour through the API server."""
+    (endpoint,) = monitor["spec"]["podMetricsEndpoints"]
+    meta = "__meta_kubernetes_"
+    keys = {"sourceLabels": "source_labels", "targetLabel": "target_label"}
+    operators = [{"action": "keep", "source_labels": [f"{meta}pod_container_port_name"], "regex": endpoint["port"]}] + [
+        {"source_labels": [meta + source], "target_label": label}
+        for source, label in [("namespace", "namespace"), ("pod_name", "pod"), ("pod_container_name", "container")]
+    ]
+    charts = [{keys.get(key, key): value for key, value in step.items()} for step in endpoint["relabelings"]]
+    detour = [
+        {"target_label": "__address__", "replacement": proxy},
+        {
+            "source_labels": [f"{meta}pod_name", f"{meta}pod_container_port_number"],
+            "regex": "(.+);(.+)",
+            "target_label": "__metrics_path__",
+            "replacement": f"/api/v1/namespaces/{NAMESPACE}/pods/$1:$2/proxy/metrics",
+        },
+    ]
+    labels = ",".join(f"{key}={value}" for key, value in monitor["spec"]["selector"]["matchLabels"].items())
+    discovery = {"role": "pod", "api_server": f"http://{proxy}", "namespaces": {"names": [NAMESPACE]}}
+    return {
+        "job_name": "podMonitor",
+        "scrape_interval": "3s",
+        "honor_labels": endpoint["honorLabels"],
+        "kubernetes_sd_configs": [discovery | {"selectors": [{"role": "pod", "label": labels}]}],
+        "relabel_configs": [*operators, *charts, *detour],
+    }
+
+
+@contextmanager
+def prometheus(monitor: Json) -> Iterator[Callable[[str], list[Json]]]:
+    proxy, address = free_address(), free_address()
+    command = ["kubectl", "proxy", "--port", proxy.split(":")[1]]
+    with tempfile.TemporaryDirectory() as scratch, subprocess.Popen(command, stdout=subprocess.DEVNULL) as relay:
+        config = {"scrape_configs": [scrape_config(monitor, proxy)], "rule_files": [str(CHART / "files/rules.yaml")]}
+        Path(scratch, "config.yaml").write_text(yaml.safe_dump(config))
+        flags = [f"--config.file={scratch}/config.yaml", f"--storage.tsdb.path={scratch}/data"]
+
+        def ask(query: str) -> list[Json]:
+            reply = fetch(f"http://{address}/api/v1/query?query={urllib.parse.quote(query)}")
+            return list(json.loads(reply)["data"]["result"])
+
+        try:
+            with server(["prometheus", *flags], address, Path(scratch, "log")):
+                yield ask
+        finally:
+            relay.terminate()
+
+
+def follow_pods(ask: Callable[[str], list[Json]], options: argparse.Namespace) -> None:
+    size = {"cpu": "200m", "memory": "32Mi"}
+    classes: dict[str, Json] = {"guaranteed": {"limits": size}, "burstable": {"requests": size}, "best-effort": {}}
+    kubectl("apply", "-f", "-", text=yaml.safe_dump_all(workload(*item, options) for item in classes.items()))
+
+    def clock(scope: str, pod: str) -> str:
+        return f'pmu_{scope}_cpu_clock_seconds_total{{namespace="{NAMESPACE}",pod="{pod}"}}'
+
+    def see(pod: str) -> None:
+        (container,) = eventually(f"{pod} is counted", lambda: ask(f"{clock('container', pod)} > 0"))
+        (whole,) = ask(f"{clock('pod', pod)} > 0")
+        node = kubectl("get", "pod", pod, "--output", "jsonpath={.spec.nodeName}")
+        labels = {"namespace": NAMESPACE, "pod": pod, "node": node, "instance": node, "job": "e2e-pmu-exporter"}
+        assert whole["metric"] == labels | {"__name__": "pmu_pod_cpu_clock_seconds_total"}, whole
+        assert container["metric"] == labels | {"__name__": "pmu_container_cpu_clock_seconds_total", "container": "app"}
+
+    for name in classes:
+        see(name)
+    assert ask("pmu_node_cpus_busy") and not ask('{__name__=~"pmu_node_.*",pod!=""}')
+    assert not ask('{exported_pod!=""} or {exported_namespace!=""}')
+    print("engine:", *{series["metric"]["engine"] for series in ask("pmu_exporter_engine_info")})
+
+    kubectl("exec", "burstable", "--", "/bin/busybox", "touch", "/work/stop")
+    status = "jsonpath={.status.containerStatuses[?(@.ready==true)].restartCount}"
+    eventually("the container restarts", lambda: kubectl("get", "pod", "burstable", "--output", status) == "1")
+    series = clock("container", "burstable")
+    before = eventually("its series is there", lambda: ask(series))[0]["value"][1]
+    eventually("its series rises again", lambda: ask(f"{series} > {before} + 0.1"))
+    assert [sample["value"][1] for sample in ask(f"resets({series}[1h])")] == ["0"]
+
+    kubectl("delete", "pod", "best-effort")
+    gone = f'{{namespace="{NAMESPACE}",pod="best-effort",__name__=~"pmu_.*"}}'
+    eventually("a deleted pod's series go", lambda: not ask(gone))
+    assert ask(clock("pod", "guaranteed"))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("--busybox", default="busybox:1", help="an image with /bin/busybox")
+    parser.add_argument("--host-network", action="store_true", help="for a cluster without a pod network")
+    parser.add_argument("--before-cleanup", help="a shell command, run with $NAMESPACE set")
+    options, values = parser.parse_known_args()
+    values += ["--set", "config.per={node,pod,container}", "--set", f"hostNetwork={json.dumps(options.host_network)}"]
+    kubectl("create", "namespace", NAMESPACE)
+    try:
+        kubectl("label", "namespace", NAMESPACE, "pod-security.kubernetes.io/enforce=privileged")
+        output_of("helm", "install", "e2e", str(CHART), "--namespace", NAMESPACE, *values)
+        kubectl("rollout", "status", "daemonset/e2e-pmu-exporter", "--timeout", "5m")
+        monitor = the("PodMonitor", render("--name-template", "e2e", "--set", "podMonitor.enabled=true", *values))
+        with prometheus(monitor) as ask:
+            follow_pods(ask, options)
+        if options.before_cleanup:
+            print(output_of("env", f"NAMESPACE={NAMESPACE}", "sh", "-c", options.before_cleanup))
+    finally:
+        kubectl("delete", "namespace", NAMESPACE, "--timeout", "5m")
+
+
+if __name__ == "__main__":
+    main()

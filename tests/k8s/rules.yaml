@@ -1,0 +1,203 @@
+# For `promtool test rules`: each alert has a case in which it fires, and a near miss in which it is quiet.
+# Samples are a minute apart, so a step of 60 is one CPU, and a step of 60e9 is 1e9 a second.
+rule_files: [../../helm/pmu-exporter/files/rules.yaml]
+evaluation_interval: 1m
+tests:
+  - name: siblings are compared on one CPU model, and only when busy
+    input_series:
+      - {series: 'pmu_machine_info{node="a",microarchitecture="zen4",cpu_model="EPYC"}', values: 1x30}
+      - {series: 'pmu_machine_info{node="b",microarchitecture="zen4",cpu_model="EPYC"}', values: 1x30}
+      - {series: 'pmu_machine_info{node="old",microarchitecture="purley",cpu_model="Xeon"}', values: 1x30}
+      - {series: 'pmu_pod_cpu_clock_seconds_total{node="a",namespace="shop",pod="web-5d4f8b7c9-bcdfg"}', values: 0+60x30}
+      - {series: 'pmu_pod_cycles_total{node="a",namespace="shop",pod="web-5d4f8b7c9-bcdfg"}', values: 0+120e9x30}
+      - {series: 'pmu_pod_instructions_total{node="a",namespace="shop",pod="web-5d4f8b7c9-bcdfg"}', values: 0+120e9x30}
+      - {series: 'pmu_pod_cpu_clock_seconds_total{node="a",namespace="shop",pod="web-5d4f8b7c9-hjklm"}', values: 0+60x30}
+      - {series: 'pmu_pod_cycles_total{node="a",namespace="shop",pod="web-5d4f8b7c9-hjklm"}', values: 0+120e9x30}
+      - {series: 'pmu_pod_instructions_total{node="a",namespace="shop",pod="web-5d4f8b7c9-hjklm"}', values: 0+120e9x30}
+      - {series: 'pmu_pod_cpu_clock_seconds_total{node="b",namespace="shop",pod="web-5d4f8b7c9-npqrs"}', values: 0+60x30}
+      - {series: 'pmu_pod_cycles_total{node="b",namespace="shop",pod="web-5d4f8b7c9-npqrs"}', values: 0+120e9x30}
+      - {series: 'pmu_pod_instructions_total{node="b",namespace="shop",pod="web-5d4f8b7c9-npqrs"}', values: 0+60e9x30}
+      # Slow, but nearly idle.
+      - {series: 'pmu_pod_cpu_clock_seconds_total{node="b",namespace="shop",pod="web-5d4f8b7c9-tvwxz"}', values: 0+1x30}
+      - {series: 'pmu_pod_cycles_total{node="b",namespace="shop",pod="web-5d4f8b7c9-tvwxz"}', values: 0+2e9x30}
+      - {series: 'pmu_pod_instructions_total{node="b",namespace="shop",pod="web-5d4f8b7c9-tvwxz"}', values: 0+2e8x30}
+      # Slow, but on another model.
+      - {series: 'pmu_pod_cpu_clock_seconds_total{node="old",namespace="shop",pod="web-5d4f8b7c9-24567"}', values: 0+60x30}
+      - {series: 'pmu_pod_cycles_total{node="old",namespace="shop",pod="web-5d4f8b7c9-24567"}', values: 0+120e9x30}
+      - {series: 'pmu_pod_instructions_total{node="old",namespace="shop",pod="web-5d4f8b7c9-24567"}', values: 0+30e9x30}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: PmuPodSlowerThanSiblings, exp_alerts: []}
+      - eval_time: 25m
+        alertname: PmuPodSlowerThanSiblings
+        exp_alerts:
+          - exp_labels:
+              {severity: warning, node: b, namespace: shop, pod: web-5d4f8b7c9-npqrs, workload: web, microarchitecture: zen4, cpu_model: EPYC}
+            exp_annotations:
+              summary: A pod needs far more cycles for its work than its siblings.
+              description: shop/web-5d4f8b7c9-npqrs on b has 2.0 times the CPI of its siblings on the same CPU model.
+
+  - name: IPC is compared with yesterday's across a rollout
+    input_series:
+      - {series: 'pmu_machine_info{node="a",microarchitecture="zen4",cpu_model="EPYC"}', values: 1x1560}
+      - {series: 'pmu_pod_cpu_clock_seconds_total{node="a",namespace="shop",pod="api-6f7d8c9b5-bcdfg"}', values: 0+60x1499}
+      - {series: 'pmu_pod_cycles_total{node="a",namespace="shop",pod="api-6f7d8c9b5-bcdfg"}', values: 0+120e9x1499}
+      - {series: 'pmu_pod_instructions_total{node="a",namespace="shop",pod="api-6f7d8c9b5-bcdfg"}', values: 0+240e9x1499}
+      - {series: 'pmu_pod_cpu_clock_seconds_total{node="a",namespace="shop",pod="api-7b9c4d5f6-hjklm"}', values: _x1500 0+60x60}
+      - {series: 'pmu_pod_cycles_total{node="a",namespace="shop",pod="api-7b9c4d5f6-hjklm"}', values: _x1500 0+120e9x60}
+      - {series: 'pmu_pod_instructions_total{node="a",namespace="shop",pod="api-7b9c4d5f6-hjklm"}', values: _x1500 0+120e9x60}
+    alert_rule_test:
+      - {eval_time: 1499m, alertname: PmuIpcRegression, exp_alerts: []}
+      - eval_time: 1550m
+        alertname: PmuIpcRegression
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shop, workload: api, microarchitecture: zen4, cpu_model: EPYC}
+            exp_annotations:
+              summary: A workload's IPC fell since yesterday.
+              description: shop/api has 50% of yesterday's IPC on zen4.
+
+  - name: the neighbour is named once it floods the cache, and is no victim of its own
+    input_series:
+      - {series: 'pmu_machine_info{node="a",microarchitecture="zen4",cpu_model="EPYC"}', values: 1x60}
+      - {series: 'pmu_pod_cpu_clock_seconds_total{node="a",namespace="shop",pod="db-0"}', values: 0+60x60}
+      - {series: 'pmu_pod_cycles_total{node="a",namespace="shop",pod="db-0"}', values: 0+120e9x60}
+      - {series: 'pmu_pod_instructions_total{node="a",namespace="shop",pod="db-0"}', values: 0+60e9x60}
+      - {series: 'pmu_pod_llc_mpki{node="a",namespace="shop",pod="db-0"}', values: 5x60}
+      - {series: 'pmu_pod_topdown_memory_bound_ratio{node="a",namespace="shop",pod="db-0"}', values: 0.5x60}
+      - {series: 'pmu_pod_cpu_clock_seconds_total{node="a",namespace="batch",pod="scan-0"}', values: 0+60x60}
+      - {series: 'pmu_pod_cycles_total{node="a",namespace="batch",pod="scan-0"}', values: 0+120e9x60}
+      - {series: 'pmu_pod_instructions_total{node="a",namespace="batch",pod="scan-0"}', values: 0+60e9x60}
+      - {series: 'pmu_pod_llc_mpki{node="a",namespace="batch",pod="scan-0"}', values: 15x29 50x30}
+      - {series: 'pmu_pod_topdown_memory_bound_ratio{node="a",namespace="batch",pod="scan-0"}', values: 0.8x60}
+    alert_rule_test:
+      - {eval_time: 29m, alertname: PmuNoisyNeighbour, exp_alerts: []}
+      - eval_time: 55m
+        alertname: PmuNoisyNeighbour
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a, namespace: shop, pod: db-0, neighbour: batch/scan-0}
+            exp_annotations:
+              summary: A pod waits for memory beside one that floods the shared cache.
+              description: shop/db-0 on a is 50% memory bound, and batch/scan-0 misses the last-level cache more than twice as often.
+
+  - name: reads and writes of each socket count toward its peak
+    input_series:
+      - {series: 'pmu_machine_info{node="a",cpu_model="EPYC"}', values: 1x60}
+      - {series: 'pmu_socket_memory_read_bytes_per_second{node="a",socket="0"}', values: 120e9x60}
+      - {series: 'pmu_socket_memory_write_bytes_per_second{node="a",socket="0"}', values: 30e9x29 60e9x30}
+      - {series: 'pmu_socket_memory_read_bytes_per_second{node="a",socket="1"}', values: 120e9x60}
+      - {series: 'pmu_socket_memory_write_bytes_per_second{node="a",socket="1"}', values: 30e9x60}
+    alert_rule_test:
+      - {eval_time: 29m, alertname: PmuMemoryBandwidthNearPeak, exp_alerts: []}
+      - eval_time: 50m
+        alertname: PmuMemoryBandwidthNearPeak
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a, socket: "0"}
+            exp_annotations:
+              summary: A socket's memory traffic is near its peak.
+              description: Socket 0 of a is at 90% of its peak.
+
+  - name: an idle node may slow down
+    input_series:
+      - {series: 'pmu_node_frequency_hertz{node="busy"}', values: 3e9x99 1.5e9x30}
+      - {series: 'pmu_node_cpus_busy{node="busy"}', values: 8x130}
+      - {series: 'pmu_node_frequency_hertz{node="idle"}', values: 3e9x99 1.5e9x30}
+      - {series: 'pmu_node_cpus_busy{node="idle"}', values: 8x99 0.1x30}
+    alert_rule_test:
+      - {eval_time: 99m, alertname: PmuFrequencyDrop, exp_alerts: []}
+      - eval_time: 120m
+        alertname: PmuFrequencyDrop
+        exp_alerts:
+          - exp_labels: {severity: warning, node: busy}
+            exp_annotations:
+              summary: A busy node's CPUs run well below their usual frequency.
+              description: busy runs at 50% of its median frequency of the last day.
+
+  - name: the exporter's health, well for 40 minutes and then not
+    input_series:
+      - {series: 'pmu_exporter_build_info{node="a"}', values: 1x80}
+      - {series: 'pmu_exporter_coverage_ratio{node="a",name="ipc"}', values: 0.25x39 0.05x40}
+      - {series: 'pmu_exporter_cgroups_dropped{node="a"}', values: 0x39 7x40}
+      - {series: 'pmu_exporter_config_last_reload_successful{node="a"}', values: 1x39 0x40}
+      - {series: 'up{job="pmu-exporter",node="a"}', values: 1x39 0x40}
+      - {series: 'up{job="other",node="b"}', values: 0x80}
+      - {series: 'pmu_exporter_unavailable{node="a",name="ipc",scope="node",reason="not_running"}', values: _x40 1x40}
+      - {series: 'pmu_exporter_unavailable{node="b",name="ipc",scope="node",reason="implausible"}', values: _x40 1x40}
+      - {series: 'pmu_exporter_unavailable{node="c",name="ipc",scope="node",reason="no_permission"}', values: _x40 1x40}
+      # One never had a PMU; the other lost it in a migration.
+      - {series: 'pmu_exporter_unavailable{node="vm",name="cycles",scope="node",reason="no_pmu"}', values: 1x80}
+      - {series: 'pmu_node_cycles_total{node="moved"}', values: 0+60e9x39}
+      - {series: 'pmu_exporter_unavailable{node="moved",name="cycles",scope="node",reason="no_pmu"}', values: _x40 1x40}
+    alert_rule_test:
+      - {eval_time: 39m, alertname: PmuLowCoverage, exp_alerts: []}
+      - {eval_time: 39m, alertname: PmuStopped, exp_alerts: []}
+      - {eval_time: 39m, alertname: PmuImplausible, exp_alerts: []}
+      - {eval_time: 39m, alertname: PmuExporterLacksPermission, exp_alerts: []}
+      - {eval_time: 39m, alertname: PmuCgroupsDropped, exp_alerts: []}
+      - {eval_time: 39m, alertname: PmuExporterReloadFailed, exp_alerts: []}
+      - {eval_time: 39m, alertname: PmuExporterDown, exp_alerts: []}
+      - {eval_time: 75m, alertname: PmuExporterAbsent, exp_alerts: []}
+      - eval_time: 75m
+        alertname: PmuLowCoverage
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a}
+            exp_annotations:
+              summary: Counters run so seldom that values are rough estimates.
+              description: A counter on a runs 5% of the time.
+      - eval_time: 75m
+        alertname: PmuStopped
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a}
+            exp_annotations:
+              summary: Counters that should work have stopped.
+              description: Some counters on a do not run, so their series are absent.
+          - exp_labels: {severity: warning, node: moved}
+            exp_annotations:
+              summary: Counters that should work have stopped.
+              description: Some counters on moved do not run, so their series are absent.
+      - eval_time: 75m
+        alertname: PmuImplausible
+        exp_alerts:
+          - exp_labels: {severity: warning, node: b}
+            exp_annotations:
+              summary: A PMU claims to run, but counts next to nothing.
+              description: The hardware metrics of b are withheld.
+      - eval_time: 75m
+        alertname: PmuExporterLacksPermission
+        exp_alerts:
+          - exp_labels: {severity: warning, node: c}
+            exp_annotations:
+              summary: The exporter may not open its counters.
+              description: The kernel of c refuses them. The exporter's log gives the fix.
+      - eval_time: 75m
+        alertname: PmuCgroupsDropped
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a}
+            exp_annotations:
+              summary: Some pods or cgroups are not counted.
+              description: A limit leaves out 7 cgroups on a.
+      - eval_time: 75m
+        alertname: PmuExporterReloadFailed
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a}
+            exp_annotations:
+              summary: The exporter refused its new config.
+              description: An older config runs on a, and the exporter would not survive a restart.
+      - eval_time: 75m
+        alertname: PmuExporterDown
+        exp_alerts:
+          - exp_labels: {severity: warning, job: pmu-exporter, node: a}
+            exp_annotations:
+              summary: An exporter cannot be scraped.
+              description: Prometheus gets no metrics from a.
+
+  - name: exporters that push have no target
+    input_series:
+      - {series: 'pmu_exporter_build_info{node="a"}', values: 1x30}
+    alert_rule_test:
+      - {eval_time: 30m, alertname: PmuExporterAbsent, exp_alerts: []}
+      - eval_time: 60m
+        alertname: PmuExporterAbsent
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: Prometheus knows of no exporter.
+              description: No target matches the exporters' job, so none of their other alerts can fire.
