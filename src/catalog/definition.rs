@@ -33,6 +33,9 @@ pub struct EventDefinition {
     pub per_package: bool,
     pub retirement_latency: f64,
     pub description: String,
+    pub long_description: Option<Box<str>>,
+    pub deprecated: bool,
+    pub file: Arc<Path>,
 }
 
 #[derive(Debug, Clone)]
@@ -50,6 +53,8 @@ pub struct MetricDefinition {
     /// Whether a `?` counts cores, not chips.
     pub per_core: bool,
     pub description: String,
+    pub long_description: Option<Box<str>>,
+    pub deprecated: bool,
     pub file: Arc<Path>,
 }
 
@@ -153,7 +158,7 @@ fn is_compatible(compat: Option<&str>, pmu: &Pmu) -> bool {
 }
 
 impl EventDefinition {
-    pub fn new(name: &str, entry: &Entry) -> Result<Self, String> {
+    pub fn new(name: &str, entry: &Entry, file: Arc<Path>) -> Result<Self, String> {
         let name = name.to_ascii_lowercase();
         Ok(Self {
             terms: fixed_counter_terms(&name).map_or_else(|| terms(entry), |terms| Ok(terms.to_owned()))?,
@@ -168,7 +173,15 @@ impl EventDefinition {
                 .and_then(|m| m.parse().ok())
                 .unwrap_or(0.0),
             description: description(entry),
+            long_description: entry.public_description.0.clone(),
+            deprecated: entry.deprecated.is_set(),
+            file,
         })
+    }
+
+    /// Its file's name in words, as in `floating point`.
+    pub fn topic(&self) -> String {
+        self.file.file_stem().unwrap_or_default().to_string_lossy().replace('-', " ")
     }
 
     pub fn belongs_to(&self, pmu: &Pmu) -> bool {
@@ -195,8 +208,16 @@ impl MetricDefinition {
             constraint: entry.metric_constraint.string(),
             per_core: entry.aggregation_mode.get() == Some("PerCore"),
             description: description(entry),
+            long_description: entry.public_description.0.clone(),
+            deprecated: entry.deprecated.is_set(),
             file,
         }
+    }
+
+    /// A formula that is in no table.
+    pub fn own(name: &str, formula: &str) -> Self {
+        let metric = Self::new(name, &Entry::default(), Origin::Config, Path::new("the config").into());
+        Self { formula: Ok(formula.to_owned()), ..metric }
     }
 
     /// Whether `-M word` selects it.
@@ -232,7 +253,8 @@ mod tests {
 
     fn encoded(json: &str) -> Result<String, String> {
         let entry: Entry = serde_json::from_str(json).unwrap();
-        EventDefinition::new(entry.name().unwrap_or("e"), &entry).map(|event| event.terms)
+        EventDefinition::new(entry.name().unwrap_or("e"), &entry, Path::new("").into())
+            .map(|event| event.terms)
     }
 
     #[test]

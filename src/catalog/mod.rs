@@ -218,7 +218,7 @@ impl<'a> Loader<'a> {
                 }
                 // The common table's events are the generic ones, which are built in and yield to sysfs.
                 if let Some(name) = entry.event_name.get().filter(|_| origin != Origin::Common) {
-                    let event = EventDefinition::new(name, &entry).map_err(damaged)?;
+                    let event = EventDefinition::new(name, &entry, file.clone()).map_err(damaged)?;
                     self.catalog
                         .events
                         .entry(event.name.clone())

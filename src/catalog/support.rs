@@ -74,7 +74,7 @@ fn matrix() -> String {
             metrics.push(metric);
         }
     }
-    metrics.sort_by_key(|metric| GROUPS.iter().position(|group| metric.groups == [*group]).unwrap());
+    metrics.sort_by_key(|metric| GROUPS.iter().position(|group| metric.groups[0] == *group).unwrap());
     let mut text = "\n## Metrics\n\n| Group | Metric | Meaning | Threshold |\n|---|---|---|---|\n".to_owned();
     for MetricDefinition { name, groups, description, threshold, .. } in &metrics {
         let threshold = threshold.as_deref().unwrap_or_default().trim_start_matches(name.as_str()).trim();

@@ -29,6 +29,11 @@ fn is_true_root(path: &Path) -> bool {
         || path.join("cgroup.controllers").exists() && !path.join("cgroup.type").exists()
 }
 
+/// In a container, the host's tree is worth more than the container's own.
+fn widest<'a>(mounts: impl Iterator<Item = &'a Mount>) -> Option<&'a Path> {
+    mounts.map(|mount| mount.path.as_path()).min_by_key(|path| (!is_true_root(path), !has_children(path)))
+}
+
 impl Hierarchy {
     /// A v1 hierarchy that holds `perf_event` owns it; otherwise v2 does.
     pub fn find(roots: &Roots, configured: Option<&Path>) -> Result<Self, String> {
@@ -39,10 +44,7 @@ impl Hierarchy {
         if owners.is_empty() {
             owners.extend(mounts.iter().filter(|mount| mount.filesystem == "cgroup2"));
         }
-        // In a container, the host's tree is worth more than the container's own.
-        let widest =
-            owners.iter().min_by_key(|mount| (!is_true_root(&mount.path), !has_children(&mount.path)));
-        let root = configured.or(widest.map(|mount| mount.path.as_path())).ok_or(
+        let root = configured.or(widest(owners.iter().copied())).ok_or(
             "no cgroup hierarchy with perf_event is mounted; mount cgroup2, or set cgroups.root to the host's tree",
         )?;
         if let Err(cause) = fs::read_dir(root) {
@@ -56,7 +58,7 @@ impl Hierarchy {
             .filter(|mount| mount.filesystem == "cgroup")
             .find_map(|m| root.strip_prefix(&m.path).ok());
         let accounting =
-            below.zip(mounts.iter().find(v1("cpuacct"))).map(|(below, mount)| mount.path.join(below));
+            below.zip(widest(mounts.iter().filter(v1("cpuacct")))).map(|(below, top)| top.join(below));
         Ok(Self { root: root.to_owned(), accounting })
     }
 
@@ -112,7 +114,10 @@ mod tests {
             (&hybrid.root, hybrid.cpu_times(Path::new("a"))),
             (&tree.path("unified"), Some([2e3, 7e3]))
         );
-        let v1 = find(&tree, &[v2, cpu, (r"perf\040event", "cgroup", "rw,perf_event")]).unwrap();
+        tree.write("own-cpu/tasks", "");
+        let v1 =
+            find(&tree, &[v2, ("own-cpu", cpu.1, cpu.2), cpu, (r"perf\040event", "cgroup", "rw,perf_event")])
+                .unwrap();
         assert_eq!((&v1.root, v1.cpu_times(Path::new("a"))), (&tree.path("perf event"), Some([1e9, 2e9])));
         assert!(find(&tree, &[cpu]).unwrap_err().contains("no cgroup hierarchy"));
     }

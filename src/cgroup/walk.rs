@@ -8,6 +8,7 @@ use std::{
 };
 
 use super::select::{Selector, Wish};
+use crate::config::pattern::Pattern;
 
 /// Each wanted cgroup, by its path below the root.
 pub type Found = BTreeMap<PathBuf, Wish>;
@@ -34,4 +35,10 @@ pub fn walk(root: &Path, start: &Path, selector: &Selector, mut entering: impl F
 /// The keys at and below `start`.
 pub fn below<'a, T>(map: &'a BTreeMap<PathBuf, T>, start: &'a Path) -> impl Iterator<Item = &'a PathBuf> {
     map.range(start.to_owned()..).map(|(path, _)| path).take_while(move |path| path.starts_with(start))
+}
+
+/// Every cgroup, by its path below the root.
+pub fn everything(root: &Path) -> Vec<PathBuf> {
+    let include = [Pattern::exactly(Path::new(""))].into_iter().chain(Pattern::parse("**")).collect();
+    walk(root, Path::new(""), &Selector { include, ..Selector::default() }, |_| {}).into_keys().collect()
 }

@@ -1,10 +1,10 @@
 //! The command line.
 
-use std::path::PathBuf;
+use std::{ffi::OsString, path::PathBuf};
 
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 
-use super::stat::args::StatArgs;
+use super::{completions::candidates, stat::args::StatArgs};
 
 /// perf stat -M, always on: CPU performance counters and derived metrics for Prometheus
 #[derive(Debug, Parser)]
@@ -62,11 +62,63 @@ pub enum Command {
     Check(Json),
     /// Count once in the terminal, with perf stat's flags
     Stat(Box<StatArgs>),
+    /// List events by topic and metrics by group
+    List(ListArgs),
+    /// Show where an event or a metric is defined, what is opened for it, and its series
+    Explain(ExplainArgs),
     /// Show what this host can count, and the fix for what it cannot
     Doctor(Json),
     /// Manage the kernel's event tables
     #[command(subcommand)]
     Tables(Tables),
+    /// Print a script that makes a shell complete flags and this machine's names
+    Completions {
+        /// For example: source <(pmu-exporter completions bash)
+        #[arg(ignore_case = true)]
+        shell: Shell,
+    },
+    /// What those scripts call
+    #[command(name = "__complete", hide = true)]
+    Complete { words: Vec<OsString> },
+}
+
+#[derive(Debug, Args)]
+pub struct ListArgs {
+    /// A word, a glob, a topic, or a kind: hw, sw, cache, tracepoint, pmu, tool, metric, metricgroup
+    #[arg(add = candidates::filters())]
+    pub filter: Vec<String>,
+    /// Show long descriptions, encodings and formulas
+    #[arg(short, long, alias = "long-desc")]
+    pub verbose: bool,
+    /// Include deprecated names
+    #[arg(long)]
+    pub deprecated: bool,
+    /// Print JSON, with the keys of perf list --json
+    #[arg(short, long)]
+    pub json: bool,
+    /// Use the tables of another CPU, such as GenuineIntel-6-8F-8 or AuthenticAMD-25-11-1
+    #[arg(long, value_name = "ID")]
+    pub cpuid: Option<String>,
+}
+
+#[derive(Debug, Args)]
+pub struct ExplainArgs {
+    /// An event in perf's syntax, a metric or a metric group
+    #[arg(add = candidates::events_and_metrics())]
+    pub name: String,
+    /// Print JSON
+    #[arg(short, long)]
+    pub json: bool,
+    /// Use the tables of another CPU, such as GenuineIntel-6-8F-8 or AuthenticAMD-25-11-1
+    #[arg(long, value_name = "ID")]
+    pub cpuid: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+pub enum Shell {
+    Bash,
+    Zsh,
+    Fish,
 }
 
 #[derive(Debug, Subcommand)]

@@ -2,32 +2,41 @@
 
 mod args;
 mod check;
+mod completions;
 mod doctor;
+mod explain;
+mod list;
+#[cfg(test)]
+mod manual;
 mod stat;
+mod surroundings;
 mod tables;
+mod terminal;
 
 use std::{
-    env,
     io::{self, Write},
     process::ExitCode,
 };
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches};
 use tracing::Level;
 
 use self::args::{Cli, Command, Global, LogFormat, LogLevel, Tables};
-use crate::{
-    catalog::installed, daemon::Daemon, kernel::descriptors::Descriptors, machine::files::Roots,
-    pipeline::prepare::Environment, plan::Options, sampler::Source,
-};
+use crate::{daemon::Daemon, sampler::Source};
 
 type Failure = Box<dyn std::error::Error>;
 
 /// Runs the program with this process's arguments.
 pub fn main() -> ExitCode {
-    let Cli { command, global } = Cli::parse();
-    start_logging(&global);
-    match run(command.unwrap_or(Command::Serve), global) {
+    let matches = Cli::command().get_matches();
+    let Cli { command, global } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let mut command = command.unwrap_or(Command::Serve);
+    if let (Command::Stat(args), Some((_, matches))) = (&mut command, matches.subcommand()) {
+        args.note_order(matches);
+    }
+    drop(matches);
+    start_logging(&global, &command);
+    match run(command, global) {
         Ok(status) => status,
         // The reader has seen enough, as `head` does.
         Err(failure)
@@ -57,29 +66,21 @@ fn run(command: Command, global: Global) -> Result<ExitCode, Failure> {
         Command::Check(output) => check::run(&global, output.json)?,
         Command::Doctor(output) => doctor::run(&global, output.json)?,
         Command::Stat(args) => return stat::run(&global, &args),
+        Command::List(args) => list::run(&global, &args)?,
+        Command::Explain(args) => explain::run(&global, &args)?,
+        Command::Completions { shell } => completions::script(shell)?,
+        Command::Complete { words } => completions::answer(words)?,
         Command::Tables(Tables::Import { source }) => tables::import(&global, &source)?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-impl Global {
-    fn environment(&self) -> Environment {
-        let from_variable =
-            || env::var_os("PMU_EXPORTER_TABLES").filter(|path| !path.is_empty()).map(Into::into);
-        Environment {
-            roots: Roots::from_environment(),
-            descriptors: Descriptors::of_this_process(),
-            tables: self.tables.clone().or_else(from_variable),
-            installed_tables: installed::find(),
-            options: Options::default(),
-        }
-    }
-}
-
-fn start_logging(global: &Global) {
+fn start_logging(global: &Global, command: &Command) {
     let level = match global.log_level {
         LogLevel::Error => Level::ERROR,
         LogLevel::Warn => Level::WARN,
+        // Scripts read the counts from standard error.
+        LogLevel::Info if matches!(command, Command::Stat(_)) => Level::WARN,
         LogLevel::Info => Level::INFO,
         LogLevel::Debug => Level::DEBUG,
     };

@@ -8,6 +8,7 @@ mod scale;
 mod site;
 mod starvation;
 pub mod subject;
+pub mod tasks;
 mod unit;
 
 use std::time::Duration;
@@ -16,6 +17,7 @@ use self::{
     cgroups::{Cgroups, choice::Choice},
     host::Host,
     site::{Site, Succession},
+    tasks::Thread,
 };
 use crate::{
     cgroup::{hierarchy::Hierarchy, watch::Change},
@@ -32,6 +34,8 @@ pub struct Setup {
     pub machine: Machine,
     pub layout: Layout,
     pub cpus: Option<CpuSet>,
+    /// Threads are counted in place of CPUs.
+    pub of_tasks: bool,
     pub window: Duration,
     /// Or why there is none.
     pub hierarchy: Result<Hierarchy, String>,
@@ -58,14 +62,21 @@ pub struct Collector {
     pub setup: Setup,
     pub host: Host,
     pub cgroups: Cgroups,
+    pub threads: Vec<Thread>,
     pub read_at: Duration,
     pub read_errors: u64,
 }
 
 impl Collector {
     pub fn new(setup: Setup, hook: Option<Hook>, now: Duration) -> Self {
-        let mut collector =
-            Self { setup, host: Host::default(), cgroups: Cgroups::new(), read_at: now, read_errors: 0 };
+        let mut collector = Self {
+            setup,
+            host: Host::default(),
+            cgroups: Cgroups::new(),
+            threads: Vec::new(),
+            read_at: now,
+            read_errors: 0,
+        };
         collector.cgroups.change_engine(&collector.setup, hook);
         collector.sync(now);
         collector.read(now);
@@ -74,6 +85,9 @@ impl Collector {
 
     /// Opens whatever should be open and is not.
     pub fn sync(&mut self, now: Duration) {
+        if self.setup.of_tasks {
+            return;
+        }
         self.host.sync(&self.setup, now);
         // The host comes first, as it does at start-up.
         let lacking = self.host.shortfall().saturating_sub(self.setup.descriptors.available());
@@ -117,6 +131,10 @@ impl Collector {
             self.cgroups.sync(&self.setup, &self.host, now);
         }
         let window = self.setup.window;
+        for thread in &mut self.threads {
+            self.read_errors += thread.read(&self.setup, elapsed);
+            thread.site.row.slide(now, window);
+        }
         self.host.cpus.values_mut().for_each(|(_, site)| site.row.slide(now, window));
         // A shorter window might hold no counting at all.
         let window = window.max(self.setup.duty_cycle.map_or(window, |cycle| cycle.every));
@@ -131,6 +149,7 @@ impl Collector {
     }
 
     fn sites(&mut self) -> impl Iterator<Item = &mut Site> {
-        self.host.cpus.values_mut().map(|(_, site)| site).chain(self.cgroups.sites())
+        let threads = self.threads.iter_mut().map(|thread| &mut thread.site);
+        self.host.cpus.values_mut().map(|(_, site)| site).chain(self.cgroups.sites()).chain(threads)
     }
 }

@@ -8,7 +8,7 @@ use crate::{
     kernel::{
         descriptors::{Descriptor, Descriptors},
         errno::diagnose,
-        perf::{Role, Target},
+        perf::{Role, Target, Task},
     },
     machine::{Machine, cpuset::CpuSet, pmu::PmuKind},
     plan::{
@@ -27,6 +27,8 @@ pub struct Prober<'a> {
     machine: &'a Machine,
     allowed: Option<&'a CpuSet>,
     held: &'a Held,
+    /// Tries counters on this thread, which needs less privilege than a CPU.
+    pub of_tasks: bool,
     /// The CPU that each PMU is probed on.
     cpus: HashMap<Counter, u32>,
     /// Trial groups stay open, since the next question is usually about the same group and one more.
@@ -55,6 +57,7 @@ impl<'a> Prober<'a> {
             machine,
             allowed,
             held,
+            of_tasks: false,
             cpus: HashMap::new(),
             trials,
             refused: HashSet::new(),
@@ -62,11 +65,16 @@ impl<'a> Prober<'a> {
         }
     }
 
+    fn open(&self, attr: &Attr, cpu: u32, role: Role) -> Result<Descriptor, Errno> {
+        let on_ourselves = Target::Task { task: Task::default(), cpu: None };
+        self.descriptors.open(attr, if self.of_tasks { on_ourselves } else { Target::Cpu(cpu) }, role)
+    }
+
     /// Opens a counter by itself, on the first of its CPUs that is online.
     pub fn try_open(&mut self, counter: &Counter) -> Result<(), Errno> {
         let mut result = Err(Errno::NODEV);
         for cpu in counter.cpus(self.machine, self.allowed).iter() {
-            let open = |counter: &Counter, role| self.descriptors.open(&counter.attr, Target::Cpu(cpu), role);
+            let open = |counter: &Counter, role| self.open(&counter.attr, cpu, role);
             result = match counter.needs_slots {
                 true => open(&counter.slots(), Role::Probe)
                     .and_then(|slots| open(counter, Role::Member(slots.raw()))),
@@ -144,7 +152,7 @@ impl<'a> Prober<'a> {
             .map_or(Trial { cpu, attrs: Vec::new(), open: Vec::new() }, |index| self.trials.remove(index));
         let result = attrs[trial.attrs.len()..].iter().try_for_each(|attr| {
             let role = trial.open.first().map_or(Role::Probe, |leader| Role::Member(leader.raw()));
-            self.descriptors.open(attr, Target::Cpu(cpu), role).map(|descriptor| trial.open.push(descriptor))
+            self.open(attr, cpu, role).map(|descriptor| trial.open.push(descriptor))
         });
         match result {
             Ok(()) => trial.attrs = attrs.to_vec(),

@@ -2,7 +2,7 @@
 
 use std::{
     collections::VecDeque,
-    ops::{Add, Sub},
+    ops::{Add, Div, Sub},
     time::Duration,
 };
 
@@ -190,6 +190,17 @@ impl Row {
     /// A row of the same shape and age with nothing in it.
     pub fn emptied(&self) -> Self {
         Self::new(self.totals.len() - Column::CLOCKS, self.born)
+    }
+
+    /// Makes its window the mean of `runs` windows, of which `latest` has the last.
+    pub fn average_in(&mut self, latest: &Self, runs: u32) {
+        let blend = |means: &mut [Tally], values: &[Tally]| {
+            for (mean, &value) in means.iter_mut().zip(values) {
+                *mean = *mean + (value - *mean).combine(Tally::whole(runs.into(), runs.into()), f64::div);
+            }
+        };
+        blend(&mut self.totals, &latest.totals);
+        blend(&mut self.checkpoints[0].1, &latest.checkpoints[0].1);
     }
 
     /// Adds the totals of a row that has ended. They are in no window.

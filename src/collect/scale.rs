@@ -51,6 +51,11 @@ impl Interval {
         self.0.enabled as u64
     }
 
+    /// The same, but taking each count as it is.
+    pub fn unscaled(self) -> Self {
+        Self(Tally { accounted: 0.0, ..self.0 })
+    }
+
     /// Scales one member's count, given its cumulative count at the last reading and now.
     pub fn scale(&self, last: &mut u64, count: u64) -> Tally {
         let counted = count.saturating_sub(std::mem::replace(last, count)) as f64;

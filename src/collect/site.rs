@@ -1,4 +1,4 @@
-//! A place where counters are open, a CPU or a cgroup, and how it is brought in line with a layout.
+//! A place where counters are open, a CPU, a cgroup or a thread, and how it is brought in line with a layout.
 
 use std::{collections::HashSet, time::Duration};
 

@@ -9,7 +9,7 @@ pub type Labels = Arc<[(&'static str, String)]>;
 
 #[derive(Clone, Copy)]
 pub struct Part<'a> {
-    /// `None` for a cgroup, which is never split by CPU.
+    /// `None` for a cgroup or a thread, which is never split by CPU.
     pub cpu: Option<u32>,
     pub row: &'a Row,
 }
@@ -42,6 +42,10 @@ impl Collector {
 
     pub fn subjects(&self, scope: Scope) -> Vec<Subject<'_>> {
         let keys: &[&str] = match scope {
+            Scope::Node if self.setup.of_tasks => {
+                let parts = self.threads.iter().map(|thread| Part { cpu: None, row: &thread.site.row });
+                return vec![Subject { labels: Labels::default(), parts: parts.collect() }];
+            }
             Scope::Node => &[],
             Scope::Socket => &["socket"],
             Scope::Die => &["socket", "die"],

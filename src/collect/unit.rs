@@ -1,4 +1,4 @@
-//! One group of counters, open on one CPU.
+//! One group of counters, open on one CPU or for one thread.
 
 use std::{
     cell::Cell,
@@ -77,13 +77,12 @@ impl Unit {
         members: Vec<Member>,
         target: Target,
     ) -> Self {
-        let (Target::Cpu(cpu) | Target::Cgroup { cpu, .. }) = target;
         let open = open_group(descriptors, layout, &members, target);
         let is_software = !members.iter().any(|member| layout.slots[member.slot].counter.is_hardware());
         static OPENED: AtomicU64 = AtomicU64::new(0);
         Self {
             serial: OPENED.fetch_add(1, Ordering::Relaxed),
-            cpu,
+            cpu: target.cpu().unwrap_or(0),
             group,
             members,
             open,
@@ -176,6 +175,7 @@ impl Unit {
             Ok(_) => {
                 // Software events never wait for a turn, whatever the kernel's cgroup clocks say.
                 let interval = self.scaler.advance(words[1], words[if self.is_software { 1 } else { 2 }]);
+                let interval = if layout.unscaled { interval.unscaled() } else { interval };
                 self.pace = interval.enabled();
                 for ((member, (_, last)), &count) in self.members.iter().zip(open).zip(&words[HEADER_WORDS..])
                 {

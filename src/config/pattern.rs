@@ -1,12 +1,15 @@
 //! Globs over cgroup paths, matched a component at a time so that a walk can stop early.
 
-use std::{ffi::OsStr, path::Path};
+use std::{
+    ffi::{OsStr, OsString},
+    path::Path,
+};
 
 use globset::{GlobBuilder, GlobMatcher};
 
 #[derive(Debug, Clone)]
 enum Part {
-    Exactly(String),
+    Exactly(OsString),
     Glob(GlobMatcher),
     AnyDepth,
 }
@@ -24,7 +27,7 @@ impl Pattern {
                 _ if part.contains("**") => {
                     return Err("`**` must stand alone between slashes, as in `a/**/b*`".into());
                 }
-                _ if !part.contains(['*', '?', '[', '{']) => Part::Exactly(part.to_owned()),
+                _ if !part.contains(['*', '?', '[', '{']) => Part::Exactly(part.into()),
                 // A backslash is itself, since systemd writes `\x2d` in names.
                 _ => match GlobBuilder::new(part).backslash_escape(false).build() {
                     Ok(glob) => Part::Glob(glob.compile_matcher()),
@@ -38,6 +41,11 @@ impl Pattern {
             );
         }
         Ok(Self(parts))
+    }
+
+    /// Matches only this path, which may be the root.
+    pub fn exactly(path: &Path) -> Self {
+        Self(path.iter().map(|name| Part::Exactly(name.to_owned())).collect())
     }
 
     /// How many parts may have been used up once `path` is read.
@@ -55,7 +63,7 @@ impl Pattern {
         for (position, part) in self.0.iter().enumerate().skip(start) {
             match part {
                 Part::AnyDepth => next.extend([position, position + 1]),
-                Part::Exactly(text) => return next.extend((name == text.as_str()).then_some(position + 1)),
+                Part::Exactly(text) => return next.extend((name == text).then_some(position + 1)),
                 Part::Glob(glob) => return next.extend(glob.is_match(name).then_some(position + 1)),
             }
         }

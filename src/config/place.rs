@@ -6,13 +6,13 @@ use serde::de::{self, DeserializeSeed, IgnoredAny};
 
 use crate::diagnostic::Mistake;
 
-#[derive(Debug, Clone, PartialEq, PartialOrd)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Step {
     Key(String),
     Index(usize),
 }
 
-#[derive(Debug, Clone, Default, PartialEq, PartialOrd)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
     steps: Vec<Step>,
     /// Whether the last key itself is meant, not its value.

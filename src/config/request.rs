@@ -8,7 +8,7 @@ use super::{
     value::{Scope, Text},
 };
 use crate::{
-    catalog::definition::{MetricDefinition, Origin},
+    catalog::definition::MetricDefinition,
     diagnostic::{Mistake, clip},
     syntax::{
         event::{self, Item},
@@ -236,17 +236,9 @@ fn formula(entry: &MetricEntry, text: &str, place: &Place) -> Result<MetricDefin
         }
     }
     Ok(MetricDefinition {
-        name,
-        origin: Origin::Config,
-        formula: Ok(text.to_owned()),
         threshold,
-        groups: Vec::new(),
-        pmu: None,
-        compat: None,
         scale_unit: ScaleUnit::parse(&owned(&entry.unit).unwrap_or_default()),
-        constraint: String::new(),
-        per_core: false,
         description: owned(&entry.description).unwrap_or_default(),
-        file: std::path::Path::new("the config").into(),
+        ..MetricDefinition::own(&name, text)
     })
 }

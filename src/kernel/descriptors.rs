@@ -102,7 +102,14 @@ impl Descriptor {
     }
 
     pub fn read(&self, words: &mut [u64]) -> Result<usize, Errno> {
-        self.pool.perf.read(self.raw, words)
+        // A task's group cannot be read in the moment when one of its children exits.
+        for _ in 0..1000 {
+            match self.pool.perf.read(self.raw, words) {
+                Err(Errno::CHILD) => std::thread::sleep(std::time::Duration::from_micros(100)),
+                result => return result,
+            }
+        }
+        Err(Errno::CHILD)
     }
 
     pub fn enable(&self) -> Result<(), Errno> {

@@ -7,3 +7,5 @@ pub mod errno;
 pub mod memory;
 #[allow(unsafe_code)]
 pub mod perf;
+#[allow(unsafe_code)]
+pub mod process;

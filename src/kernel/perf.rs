@@ -10,7 +10,34 @@ use crate::plan::counter::Attr;
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Target {
     Cpu(u32),
-    Cgroup { directory: RawFd, cpu: u32 },
+    Cgroup {
+        directory: RawFd,
+        cpu: u32,
+    },
+    /// With no CPU, wherever it runs.
+    Task {
+        task: Task,
+        cpu: Option<u32>,
+    },
+}
+
+/// The default is the calling thread.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Task {
+    pub id: u32,
+    /// The threads and processes that it starts count too.
+    pub inherit: bool,
+    /// The kernel starts the counters at its next exec.
+    pub on_exec: bool,
+}
+
+impl Target {
+    pub fn cpu(self) -> Option<u32> {
+        match self {
+            Self::Cpu(cpu) | Self::Cgroup { cpu, .. } => Some(cpu),
+            Self::Task { cpu, .. } => cpu,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -76,10 +103,16 @@ fn raw_attr(attr: &Attr, role: Role) -> bindings::perf_event_attr {
 impl Perf for Kernel {
     fn open(&self, attr: &Attr, target: Target, role: Role) -> Result<RawFd, Errno> {
         let mut raw = raw_attr(attr, role);
-        let (pid, cpu, flags) = match target {
-            Target::Cpu(cpu) => (-1, cpu as i32, 0),
-            Target::Cgroup { directory, cpu } => (directory, cpu as i32, bindings::PERF_FLAG_PID_CGROUP),
+        let (pid, flags) = match target {
+            Target::Cpu(_) => (-1, 0),
+            Target::Cgroup { directory, .. } => (directory, bindings::PERF_FLAG_PID_CGROUP),
+            Target::Task { task, .. } => {
+                raw.set_inherit(task.inherit.into());
+                raw.set_enable_on_exec((role == Role::Probe || role == Role::Leader && task.on_exec).into());
+                (task.id as i32, 0)
+            }
         };
+        let cpu = target.cpu().map_or(-1, |cpu| cpu as i32);
         let leader = if let Role::Member(leader) = role { leader } else { -1 };
         let flags = (flags | bindings::PERF_FLAG_FD_CLOEXEC).into();
         // SAFETY: `raw` is initialised, outlives the call, and its `size` field is its size.

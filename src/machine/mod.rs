@@ -5,6 +5,7 @@ pub mod files;
 pub mod identity;
 pub mod pmu;
 pub mod privileges;
+pub mod processes;
 pub mod topology;
 pub mod tracefs;
 

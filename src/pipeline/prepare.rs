@@ -99,6 +99,16 @@ impl Environment {
         self.tables.as_deref().or(configured).or(self.installed_tables.as_deref())
     }
 
+    /// The machine, and what the tables define for it.
+    pub fn survey(&self, configured_tables: Option<&Path>) -> Result<(Machine, Catalog), Error> {
+        let machine = Machine::read(&self.roots);
+        if machine.topology.cpus.is_empty() {
+            return Err(Error::NoCpus(self.roots.sys.clone()));
+        }
+        let catalog = Catalog::load(&machine, self.tables_for(configured_tables))?;
+        Ok((machine, catalog))
+    }
+
     /// `held` adds to what the watchdog is known to hold. Groups of `previous` are kept
     /// where they still serve, and so is its BPF engine, of the given size.
     pub fn prepare(
@@ -107,18 +117,24 @@ impl Environment {
         held: &Held,
         previous: Option<(Previous, Option<Size>)>,
     ) -> Result<Prepared, Error> {
+        self.prepare_on(self.survey(config.tables.as_deref())?, config, held, previous)
+    }
+
+    pub fn prepare_on(
+        &self,
+        (machine, catalog): (Machine, Catalog),
+        config: &Config,
+        held: &Held,
+        previous: Option<(Previous, Option<Size>)>,
+    ) -> Result<Prepared, Error> {
         let (previous, loaded) = previous.unzip();
-        let machine = Machine::read(&self.roots);
-        if machine.topology.cpus.is_empty() {
-            return Err(Error::NoCpus(self.roots.sys.clone()));
-        }
-        let catalog = Catalog::load(&machine, self.tables_for(config.tables.as_deref()))?;
         let options = Options { cpus: config.cpus.clone(), ..self.options.clone() };
         let plan = plan::compile(&config.selection, &options, &machine, &catalog)
             .map_err(|p| config.document.explain(p))?;
 
         let held = held_by_watchdog(&machine).into_iter().chain(held.clone()).collect();
         let mut prober = Prober::new(&self.descriptors, &machine, config.cpus.as_ref(), &held);
+        prober.of_tasks = options.of_tasks;
         let refusals = prober.refusals(&plan, previous.map(|previous| previous.layout));
         let layout = Layout::new(
             &plan,
@@ -135,6 +151,7 @@ impl Environment {
             machine,
             layout,
             cpus: config.cpus.clone(),
+            of_tasks: options.of_tasks,
             window: config.window,
             hierarchy: Hierarchy::find(&self.roots, config.cgroups.root.as_deref()),
             max_cgroups: config.cgroups.max,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{
     Asked, Company, Formula, Operand, Options, Output, Plan, Skipped, clashes,
     context::{Context, View},
-    counter::Counter,
+    counter::{Counter, Only},
     encode::Encoder,
     lower::{Lowering, too_large},
     naming::SeriesName,
@@ -102,7 +102,7 @@ impl<'a> Compiler<'a> {
         let company = group.as_ref().map_or(Company::Any, |_| Company::Braces(index));
         for (position, member) in request.what.members.iter().enumerate() {
             let outer = group.clone().unwrap_or_default();
-            let events = self.context.encoder.resolve(member, &outer.without("De"));
+            let events = self.context.resolve(member, &outer.without("De"));
             let mut events = match events {
                 Ok(events) => events,
                 Err(why) => {
@@ -116,6 +116,7 @@ impl<'a> Compiler<'a> {
             if request.name.is_some() && names.len() > 1 {
                 return Err(name_needs_one(&request.place, names.len()));
             }
+            events.retain(|event| event.label == event.written || self.is_chosen(&event.core_pmu));
             if position == 0 {
                 pin_leader(&mut events, &outer);
             }
@@ -230,7 +231,9 @@ impl<'a> Compiler<'a> {
     }
 
     fn add_metric(&mut self, metric: &'a MetricDefinition, view: View, asked: Asked) -> Result<(), Problem> {
-        for core_pmu in self.core_kinds(metric, &view) {
+        let mut kinds = self.core_kinds(metric, &view);
+        kinds.retain(|core_pmu| self.is_chosen(core_pmu));
+        for core_pmu in kinds {
             let view = View { core_pmu: core_pmu.clone(), ..view.clone() };
             let asked = Asked { core_pmu, ..asked.clone() };
             match self.metric_output(metric, &view, asked.clone()) {
@@ -241,6 +244,13 @@ impl<'a> Compiler<'a> {
             }
         }
         Ok(())
+    }
+
+    fn is_chosen(&self, core_pmu: &Option<String>) -> bool {
+        core_pmu
+            .as_ref()
+            .zip(self.context.options.core_pmu.as_ref())
+            .is_none_or(|(own, chosen)| own == chosen)
     }
 
     /// On a hybrid machine, a metric that uses core events has one value for each kind of core.
@@ -322,6 +332,13 @@ impl<'a> Compiler<'a> {
             let allowed: BTreeSet<u32> = cpus(self.context.options.cpus.as_ref());
             if allowed.is_empty() {
                 return Err(Reason::WrongScope.because(format!("`{name}` counts on none of the chosen CPUs")));
+            }
+            let is_tied =
+                first.kind == PmuKind::Uncore || first.is_hardware() && first.only != Only::default();
+            if is_tied && self.context.options.of_tasks {
+                return Err(
+                    Reason::WrongScope.because(format!("`{name}` counts CPUs, not processes; add -a"))
+                );
             }
             if first.kind != PmuKind::Uncore {
                 continue;

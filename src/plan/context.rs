@@ -15,7 +15,7 @@ use crate::{
     diagnostic::suggestion,
     machine::pmu::PmuKind,
     syntax::{
-        event,
+        event::{self, EventSyntax},
         expr::{self, Expr, Literal},
         modifiers::Modifiers,
     },
@@ -139,6 +139,15 @@ impl<'a> Context<'a> {
         self.encoder.machine.pmu(pmu).is_some_and(|pmu| pmu.kind == PmuKind::Core)
     }
 
+    pub fn resolve(&self, syntax: &EventSyntax, outer: &Modifiers) -> Result<Vec<Event>, Unavailable> {
+        let mut events = self.encoder.resolve(syntax, outer)?;
+        let modifiers = syntax.modifiers.with(outer);
+        if self.options.user_only && !"ukh".chars().any(|level| modifiers.has(level)) {
+            events.iter_mut().for_each(|event| event.leave_out_the_kernel(&syntax.modifiers));
+        }
+        Ok(events)
+    }
+
     /// Resolves the name of an event in a formula.
     pub fn events(&mut self, name: &str, view: &View) -> Result<Vec<Event>, Unavailable> {
         let key = (name.replace('?', &view.parameter.to_string()), view.modifiers.as_str().to_owned());
@@ -148,7 +157,7 @@ impl<'a> Context<'a> {
         let parsed = event::parse(&key.0)
             .map_err(|m| Reason::InvalidDefinition.because(format!("`{name}`: {}", m.message)));
         let mut events = parsed.and_then(|items| match &items[..] {
-            [item] => self.encoder.resolve(&item.members[0], &view.modifiers),
+            [item] => self.resolve(&item.members[0], &view.modifiers),
             _ => Err(Reason::InvalidDefinition.because(format!("`{name}` is more than one event"))),
         });
         if let Err(why @ Unavailable { unknown: Some(_), .. }) = &mut events {
@@ -164,6 +173,12 @@ impl<'a> Context<'a> {
 
     /// An operand that gives a clock in nanoseconds.
     pub fn clock(&mut self, clock: Clock, view: &View) -> Operand {
+        if clock == Clock::Busy && self.options.of_tasks {
+            let mut counter = Counter::software(1);
+            counter.attr.exclude_kernel = self.options.user_only;
+            counter.attr.exclude_hv = self.options.user_only;
+            return Operand::Count(vec![self.intern("task-clock", counter)]);
+        }
         // A kind of core is busy only on its own CPUs.
         let pmus = view.core_pmu.iter().filter(|_| clock == Clock::Busy).cloned().collect();
         let only = Only { pmus, ..Only::default() };
@@ -182,9 +197,9 @@ impl<'a> Context<'a> {
             Literal::CoreWide => {
                 let whole =
                     !topology.smt || self.options.cpus.as_ref().is_none_or(|cpus| topology.whole_cores(cpus));
-                (scope.is_host() && whole).into()
+                (scope.is_host() && whole && !self.options.of_tasks).into()
             }
-            Literal::TargetCpu => 1.0,
+            Literal::TargetCpu => (!self.options.of_tasks).into(),
             Literal::NumCpus => topology.present.into(),
             Literal::NumCpusOnline => topology.cpus.len() as f64,
             Literal::NumCores => topology.cores as f64,

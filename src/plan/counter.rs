@@ -1,6 +1,6 @@
 //! One kernel event: everything that `perf_event_open` needs but the target.
 
-use std::sync::Arc;
+use std::{fmt, sync::Arc};
 
 use serde::Serialize;
 
@@ -60,6 +60,32 @@ impl Attr {
     /// The kernel takes these two only from a group's leader.
     pub fn must_lead(&self) -> bool {
         self.pinned || self.exclusive
+    }
+}
+
+/// What differs from zero, under the kernel's field names.
+impl fmt::Display for Attr {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "type={} config={:#x}", self.pmu_type, self.config[0])?;
+        for (word, value) in self.config.iter().enumerate().skip(1).filter(|(_, value)| **value != 0) {
+            write!(f, " config{word}={value:#x}")?;
+        }
+        let fields = [
+            ("bp_type", self.bp_type),
+            ("exclude_user", self.exclude_user.into()),
+            ("exclude_kernel", self.exclude_kernel.into()),
+            ("exclude_hv", self.exclude_hv.into()),
+            ("exclude_idle", self.exclude_idle.into()),
+            ("exclude_host", self.exclude_host.into()),
+            ("exclude_guest", self.exclude_guest.into()),
+            ("precise_ip", self.precise_ip.into()),
+            ("pinned", self.pinned.into()),
+            ("exclusive", self.exclusive.into()),
+        ];
+        fields
+            .iter()
+            .filter(|(_, value)| *value != 0)
+            .try_for_each(|(name, value)| write!(f, " {name}={value}"))
     }
 }
 

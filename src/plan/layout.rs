@@ -84,6 +84,7 @@ pub struct Layout {
     /// One refused counter for each PMU and reason that may pass.
     pub worth_retrying: Vec<Counter>,
     pub cgroup_switches: Option<SlotId>,
+    pub unscaled: bool,
 }
 
 /// Counters can share a group only within a class: one PMU, or software, on the same CPUs.
@@ -244,7 +245,11 @@ impl Layout {
             .filter(|(_, reason)| reason.may_pass())
             .map(|(c, reason)| ((&c.pmu, reason), c.clone()))
             .collect();
-        let mut layout = Self { worth_retrying: passing.into_values().collect(), ..Self::default() };
+        let mut layout = Self {
+            worth_retrying: passing.into_values().collect(),
+            unscaled: options.unscaled,
+            ..Self::default()
+        };
         let packings = layout.pack(&mut builder, verdicts.fits, previous);
         for (output, needs) in plan.outputs.iter().zip(needs) {
             let binding = needs.map(|(needs, threshold)| layout.bind(output, threshold, &needs, &packings));
@@ -252,7 +257,9 @@ impl Layout {
         }
         layout.cgroup_switches =
             switches.and_then(|need| layout.claim(&need, Audience::NATIVE_ENGINE, &packings));
-        layout.add_sentinel(previous);
+        if !options.of_tasks {
+            layout.add_sentinel(previous);
+        }
         layout
     }
 

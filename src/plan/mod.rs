@@ -5,6 +5,8 @@ mod compile;
 mod context;
 pub mod counter;
 pub mod encode;
+pub mod explain;
+pub mod inventory;
 #[cfg(test)]
 mod kernel_tables;
 pub mod layout;
@@ -47,6 +49,14 @@ pub struct Options {
     pub no_grouping: bool,
     /// Share no counter between two metrics.
     pub no_merging: bool,
+    /// The node scope is made of chosen threads, not of CPUs.
+    pub of_tasks: bool,
+    /// An event that names no privilege level gets `:u`.
+    pub user_only: bool,
+    /// A counter that took turns is reported as it counted.
+    pub unscaled: bool,
+    /// On a hybrid machine, the one kind of core that names expand to.
+    pub core_pmu: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq)]

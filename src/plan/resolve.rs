@@ -59,6 +59,20 @@ pub struct Event {
     pub description: String,
 }
 
+impl Event {
+    /// Adds `:u` to the `modifiers` that it was written with.
+    pub fn leave_out_the_kernel(&mut self, modifiers: &Modifiers) {
+        let Source::Counters(counters) = &mut self.source else { return };
+        for Counter { attr, .. } in counters {
+            (attr.exclude_kernel, attr.exclude_hv) = (true, true);
+        }
+        for name in [&mut self.written, &mut self.label] {
+            let has_room = name.ends_with('/') || !modifiers.as_str().is_empty();
+            name.push_str(if has_room { "u" } else { ":u" });
+        }
+    }
+}
+
 pub fn no_core_pmu() -> Unavailable {
     Reason::NoPmu.because(
         "this machine has no core PMU; a virtual machine needs an instance type or hypervisor setting that exposes one",

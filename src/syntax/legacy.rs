@@ -94,6 +94,39 @@ pub fn cache_names() -> impl Iterator<Item = String> {
     })
 }
 
+/// What a built-in name counts; empty where the name says it all.
+pub fn describe(name: &str) -> &'static str {
+    let usual = HARDWARE.iter().chain(&SOFTWARE).find(|names| index_of(&[names], name).is_some());
+    match usual.map_or(name, |names| names[0]) {
+        "cycles" => "Clock cycles while the core was not halted.",
+        "instructions" => "Instructions that completed.",
+        "cache-references" => "Lookups in a cache that the driver picks, usually the last level.",
+        "cache-misses" => "Those lookups that missed.",
+        "branches" => "Branch instructions that completed.",
+        "branch-misses" => "Branches that were predicted wrongly.",
+        "bus-cycles" => "Ticks of the bus clock.",
+        "stalled-cycles-frontend" => "Cycles in which no instruction was delivered.",
+        "stalled-cycles-backend" => "Cycles in which the core could take no more instructions.",
+        "ref-cycles" => "Ticks of a clock of fixed frequency, while the core was not halted.",
+        "cpu-clock" => "Time on a CPU. For a whole CPU, that includes idle time.",
+        "task-clock" => "Time for which the counted tasks ran.",
+        "page-faults" => "Page faults of any kind.",
+        "context-switches" => "Times that a CPU changed tasks.",
+        "cpu-migrations" => "Times that a task moved to another CPU.",
+        "minor-faults" => "Page faults that needed no I/O.",
+        "major-faults" => "Page faults that waited for I/O.",
+        "alignment-faults" => "Unaligned accesses that the kernel fixed up.",
+        "emulation-faults" => "Instructions that the kernel emulated.",
+        "dummy" | "bpf-output" => "Counts nothing.",
+        "cgroup-switches" => "Context switches from one cgroup to another.",
+        "duration_time" => "Wall-clock time.",
+        "user_time" => "CPU time in user mode.",
+        "system_time" => "CPU time in the kernel.",
+        "busy_time" => "CPU time that was not idle.",
+        _ => "",
+    }
+}
+
 pub fn needs_core_pmu(name: &str) -> bool {
     hardware(name).or_else(|| cache(name)).is_some()
 }

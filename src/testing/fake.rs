@@ -158,6 +158,7 @@ impl Perf for Fake {
         let descriptor = state.opens.len() as RawFd;
         let (cpu, cgroup) = match target {
             Target::Cpu(cpu) => (cpu, None),
+            Target::Task { cpu, .. } => (cpu.unwrap_or(0), None),
             Target::Cgroup { directory, cpu } => {
                 let path = fs::read_link(format!("/proc/self/fd/{directory}")).unwrap();
                 (cpu, Some(path.file_name().unwrap().to_string_lossy().into_owned()))

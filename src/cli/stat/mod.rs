@@ -1,66 +1,126 @@
 //! `stat`: counts once in the terminal, on the same pipeline as `serve`.
 
 pub mod args;
+mod cgroups;
+mod choice;
 mod print;
+mod repeat;
 mod request;
 mod rows;
+mod session;
+mod sheet;
+mod target;
+mod watch;
 
 use std::{
+    collections::HashMap,
+    ffi::OsString,
     io::{self, Write},
-    os::unix::process::ExitStatusExt,
     process::{Command, ExitCode},
     sync::Arc,
     time::Instant,
 };
 
-use self::args::StatArgs;
-use super::{Failure, args::Global};
-use crate::{
-    collect::probe::Held,
-    config::{Config, value::Scope},
-    pipeline::{Pipeline, prepare::Environment},
-    snapshot::missing,
+use rustix::process::{Resource, getrlimit};
+
+use self::{
+    args::StatArgs,
+    print::{Printer, Summary},
+    repeat::Runs,
+    request::Request,
+    session::{NotRun, Session},
+    sheet::View,
+    target::{Split, Target},
+    watch::Watch,
 };
+use super::{Failure, args::Global};
+use crate::pipeline::Pipeline;
 
 pub fn run(global: &Global, args: &StatArgs) -> Result<ExitCode, Failure> {
-    let tables = global
-        .config
-        .as_deref()
-        .map(|path| Config::load(Some(path)))
-        .transpose()?
-        .and_then(|config| config.tables);
-    let config = Config { tables, ..request::config(args)? };
-    let environment = Environment { options: request::options(args), ..global.environment() };
-    let prepared = environment.prepare(&config, &Held::new(), None)?;
-    request::refuse_mistakes(&prepared)?;
-    if global.strict {
-        prepared.insist()?;
+    if args.timing.table && args.timing.repeat < 2 {
+        return Err("--table lists several runs; add -r".into());
     }
-    let missing = prepared.missing();
-
-    let epoch = Instant::now();
-    let mut pipeline = Pipeline::start(environment, config, prepared, Arc::new(|| {}), epoch.elapsed());
-    let started = epoch.elapsed();
-    pipeline.read(started);
-    pipeline.collector.checkpoint();
-    let (program, arguments) = args.command.split_first().ok_or("name a command")?;
-    let status = Command::new(program)
-        .args(arguments)
-        .status()
-        .map_err(|cause| format!("cannot run {}: {cause}", program.display()))?;
-    pipeline.read(epoch.elapsed());
-
-    let mut out = io::BufWriter::new(io::stderr().lock());
-    for subject in pipeline.collector.subjects(Scope::Node) {
-        let rows = rows::rows(&pipeline, &subject.parts);
-        match args.json_output {
-            true => print::json(&mut out, &rows)?,
-            false => print::text(&mut out, &rows, pipeline.collector.read_at - started)?,
+    match repeat(&mut open(global, args)?) {
+        Ok(status) => Ok(ExitCode::from(status as u8)),
+        Err(failure) => {
+            let not_run = failure.downcast::<NotRun>()?;
+            writeln!(io::stderr(), "error: {not_run}")?;
+            Ok(ExitCode::from(not_run.status()))
         }
     }
-    for (why, names) in missing::by_cause(&missing).into_iter().filter(|_| !args.json_output) {
-        writeln!(out, "Not counted: {}: {}", names.join(", "), why.detail)?;
+}
+
+fn open<'a>(global: &Global, args: &'a StatArgs) -> Result<Session<'a>, Failure> {
+    // Both come first: counters raise the limit, and take the free descriptors.
+    let (open_files, inherited) = (getrlimit(Resource::Nofile), print::sink::inherited(&args.output)?);
+    let Request { environment, config, prepared, target, sections, optional } = Request::new(global, args)?;
+    let sink = print::sink::open(&args.output, inherited)?;
+    let mut printer = Printer::new(args, sink, target.title(args), &prepared, &optional);
+    printer.plan(&prepared)?;
+
+    let epoch = Instant::now();
+    let pipeline = Pipeline::start(environment, config, prepared, Arc::new(|| {}), epoch.elapsed());
+    let counted = &pipeline.collector.cgroups.counted;
+    if let Some(section) =
+        sections.iter().find(|s| s.path.as_ref().is_some_and(|path| !counted.contains_key(path)))
+        && !pipeline.plan.outputs.is_empty()
+    {
+        let fix = "raise `ulimit -n`, or add --bpf-counters";
+        return Err(format!(
+            "cannot count the cgroup `{}`: it is gone, or descriptors ran out; {fix}",
+            section.name
+        )
+        .into());
     }
-    out.flush()?;
-    Ok(ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8))
+    let view = View {
+        split: Split::of(args),
+        sections,
+        optional,
+        thread_names: HashMap::new(),
+        hides_zeros: target == Target::EveryThread,
+        hides_all: args.choice.null,
+    };
+    let mut session =
+        Session { args, target, pipeline, view, printer, watch: Watch::new(open_files)?, epoch };
+    session.attach()?;
+    Ok(session)
+}
+
+fn hook(flag: &str, script: Option<&OsString>) -> Result<(), Failure> {
+    let Some(script) = script else { return Ok(()) };
+    match Command::new("sh").arg("-c").arg(script).status() {
+        Ok(status) if status.success() => Ok(()),
+        Ok(status) => Err(format!("the command of {flag} failed with {status}").into()),
+        Err(cause) => Err(format!("{flag} needs `sh`: {cause}").into()),
+    }
+}
+
+/// Returns the status of the last run.
+fn repeat(session: &mut Session) -> Result<i32, Failure> {
+    let timing = &session.args.timing;
+    let (mut runs, mut times) = (Runs::default(), Vec::new());
+    loop {
+        hook("--pre", timing.pre.as_ref())?;
+        let run = session.run()?;
+        runs.add(&session.view, &session.pipeline);
+        times.push(run.elapsed);
+        let after = hook("--post", timing.post.as_ref());
+        let interrupted_by = session.watch.interrupted_by;
+        let is_last = interrupted_by.is_some() || after.is_err() || times.len() == timing.repeat as usize;
+        if is_last || timing.repeat == 0 {
+            if timing.interval_print.is_none() {
+                let blocks = runs.blocks(&session.view, &session.pipeline, timing.repeat > 1);
+                session.printer.summary(
+                    &session.view,
+                    &blocks,
+                    &Summary { times: &times, exit: run.exit },
+                )?;
+            }
+            (runs, times) = Default::default();
+        }
+        if is_last {
+            session.printer.notes()?;
+            return after.map(|()| run.status().or(interrupted_by.map(|signal| 128 + signal)).unwrap_or(0));
+        }
+    }
 }

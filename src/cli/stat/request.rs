@@ -1,70 +1,123 @@
-//! Flags to a config, and which of its skipped names are mistakes.
+//! Flags to a config, compiled and checked as perf would check them.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
-use super::args::StatArgs;
+use super::{
+    args::StatArgs,
+    cgroups::{self, Section},
+    choice::{Choice, Chooser},
+    target::{Split, Target},
+};
 use crate::{
-    cli::Failure,
-    config::{
-        Cgroups, Config, Kubernetes,
-        document::Document,
-        place::Place,
-        request::{Request, Selection, parse_metric_list},
-        value::Scope,
-    },
-    pipeline::prepare::Prepared,
-    plan::{Options, Skipped, resolve::no_core_pmu, skipped::Reason},
+    cli::{Failure, args::Global},
+    collect::probe::Held,
+    config::{Config, Kubernetes, document::Document, place::Place},
+    machine::{Machine, pmu::PmuKind},
+    pipeline::prepare::{Environment, Prepared},
+    plan::{self, Options, Skipped, resolve::no_core_pmu, skipped::Reason},
     snapshot::missing,
-    syntax::event,
 };
 
-pub fn options(args: &StatArgs) -> Options {
-    Options {
+pub struct Request {
+    pub environment: Environment,
+    pub config: Config,
+    pub prepared: Prepared,
+    pub target: Target,
+    pub sections: Vec<Section>,
+    pub optional: Vec<Place>,
+}
+
+fn options(args: &StatArgs, machine: &Machine) -> Result<Options, Failure> {
+    let core_pmu = |kind: &String| {
+        let names: Vec<_> = machine.core_pmus().map(|pmu| pmu.name.to_string()).collect();
+        let is_it = |name: &&String| {
+            [kind.clone(), format!("cpu_{kind}")].iter().any(|k| k.eq_ignore_ascii_case(name))
+        };
+        let known = if names.is_empty() { "no core PMU".into() } else { names.join(", ") };
+        names.iter().find(is_it).cloned().ok_or(format!("--cputype {kind}: this machine has {known}"))
+    };
+    Ok(Options {
         keep_repeats: true,
-        no_thresholds: args.metric_no_threshold,
-        no_grouping: args.metric_no_group,
-        no_merging: args.metric_no_merge,
+        // Separated fields have no place for a verdict.
+        no_thresholds: args.choice.metric_no_threshold || args.output.field_separator.is_some(),
+        no_grouping: args.choice.metric_no_group,
+        no_merging: args.choice.metric_no_merge,
+        unscaled: args.output.no_scale,
+        core_pmu: args.choice.cputype.as_ref().map(core_pmu).transpose()?,
         ..Options::default()
-    }
-}
-
-/// `index` is the request's position, by which rows are put in the order asked for.
-fn request<T>(what: T, index: usize) -> Request<T> {
-    Request { what, name: None, scopes: BTreeSet::from([Scope::Node]), place: Place::default().index(index) }
-}
-
-pub fn config(args: &StatArgs) -> Result<Config, Failure> {
-    let mut selection = Selection::default();
-    for text in &args.event {
-        for item in event::parse(text).map_err(|mistake| mistake.render(text, None))? {
-            selection.events.push(request(item, selection.events.len()));
-        }
-    }
-    for text in &args.metrics {
-        for choice in parse_metric_list(text).map_err(|mistake| mistake.render(text, None))? {
-            selection.metrics.push(request(choice, selection.events.len() + selection.metrics.len()));
-        }
-    }
-    if args.event.is_empty() && args.metrics.is_empty() {
-        return Err("name something to count, with -e or -M".into());
-    }
-    // With no window, a value covers the time since the last checkpoint.
-    Ok(Config {
-        selection,
-        window: Duration::ZERO,
-        cpus: None,
-        tables: None,
-        cgroups: Cgroups::default(),
-        kubernetes: Kubernetes::default(),
-        otlp: None,
-        document: Document::default(),
     })
 }
 
+impl Request {
+    pub fn new(global: &Global, args: &StatArgs) -> Result<Self, Failure> {
+        let (mut target, mut environment) = (Target::of(args)?, global.environment());
+        let (tables, formulas) = global.tables_and_formulas()?;
+        let (machine, catalog) = environment.survey(tables.as_deref())?;
+        if let Some(cpu) = args
+            .target
+            .cpu
+            .iter()
+            .flat_map(|cpus| cpus.iter())
+            .find(|&cpu| !machine.topology.online().contains(cpu))
+        {
+            return Err(format!("CPU {cpu} is not online; these are: {}", machine.topology.online()).into());
+        }
+        environment.options = options(args, &machine)?;
+        let chooser = Chooser { args, machine: &machine, catalog: &catalog, formulas: &formulas };
+        let mut choice = chooser.choose(target != Target::Cpus)?;
+        // As in perf, events that no process can own imply -a.
+        let is_all_uncore = |plan: plan::Plan| {
+            !plan.counters.is_empty()
+                && plan.counters.iter().all(|(counter, _)| counter.kind == PmuKind::Uncore)
+        };
+        if target == Target::Command
+            && plan::compile(&choice.selection, &environment.options, &machine, &catalog)
+                .is_ok_and(is_all_uncore)
+        {
+            target = Target::Cpus;
+        }
+        environment.options.of_tasks = target != Target::Cpus;
+        // Events stay at the node's scope, so that an uncore event has a row at the CPU that reads it.
+        choice
+            .selection
+            .metrics
+            .iter_mut()
+            .for_each(|request| request.scopes = [Split::of(args).scope()].into());
+        let sections = cgroups::sections(&environment.roots, &args.target, &mut choice)?;
+
+        let Choice { selection, optional, .. } = choice;
+        let config = Config {
+            selection,
+            // With no window, a value covers the time since the last checkpoint.
+            window: Duration::ZERO,
+            cpus: args.target.cpu.clone().filter(|_| target == Target::Cpus),
+            tables,
+            cgroups: cgroups::config(&sections, &args.target),
+            kubernetes: Kubernetes::default(),
+            otlp: None,
+            document: Document::default(),
+        };
+        let mut prepared = environment.prepare_on((machine, catalog), &config, &Held::new(), None)?;
+        if environment.options.of_tasks
+            && prepared.missing().iter().any(|m| m.why.reason == Reason::NoPermission)
+        {
+            // Without privileges, a process can still be counted in user space.
+            environment.options.user_only = true;
+            prepared = environment.prepare(&config, &Held::new(), None)?;
+        }
+        refuse_mistakes(&prepared, &optional)?;
+        if global.strict {
+            prepared.insist()?;
+        }
+        Ok(Self { environment, config, prepared, target, sections, optional })
+    }
+}
+
 /// As in perf, a name that means nothing here is an error, and one that the hardware lacks is a row that says so.
-pub fn refuse_mistakes(prepared: &Prepared) -> Result<(), Failure> {
+fn refuse_mistakes(prepared: &Prepared, optional: &[Place]) -> Result<(), Failure> {
     let plan = &prepared.plan;
     let is_mistake = |Skipped { asked, why }: &&Skipped| match asked.is_metric {
+        _ if optional.contains(&asked.place) => plan.outputs.is_empty(),
         true => !plan.outputs.iter().any(|output| output.asked.place == asked.place),
         false => *why != no_core_pmu(),
     };

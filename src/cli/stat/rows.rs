@@ -1,15 +1,16 @@
-//! The last reading, as the rows that `perf stat` prints.
+//! The last reading of one subject, as the rows that `perf stat` prints.
 
 use std::collections::HashSet;
 
 use crate::{
     collect::{
-        row::{Column, Tally},
+        row::{Column, State, Tally},
         subject::Part,
     },
+    config::place::Place,
     pipeline::Pipeline,
     plan::{
-        Formula, Output,
+        Asked, Formula, Output,
         layout::{Binding, SlotId},
     },
     snapshot::derive::{Absence, Bound, Deriver},
@@ -28,14 +29,22 @@ pub struct Count {
     pub event: String,
     pub value: Value,
     pub unit: String,
-    /// Nanoseconds, summed over CPUs.
+    /// Whether the value is a scaled count, and so has decimals.
+    pub is_scaled: bool,
+    /// How many counters it sums. With none, the subject has no such row.
+    pub counters: usize,
+    /// Nanoseconds, summed over the counters.
     pub running: f64,
     pub coverage: f64,
+    /// Over several runs, the standard error of the mean, in percent.
+    pub deviation: Option<f64>,
 }
 
 #[derive(Debug, Clone)]
 pub struct Metric {
     pub name: String,
+    /// On a hybrid machine, the kind of core.
+    pub pmu: Option<String>,
     pub value: Option<f64>,
     pub unit: String,
     pub exceeded: Option<bool>,
@@ -44,6 +53,7 @@ pub struct Metric {
 /// A metric stands beside the first of its events that no earlier row shows.
 #[derive(Debug, Clone)]
 pub struct Row {
+    pub place: Place,
     pub count: Option<Count>,
     pub metric: Option<Metric>,
 }
@@ -56,66 +66,88 @@ struct Table<'a> {
     rows: Vec<Row>,
 }
 
-fn unsupported(event: &str) -> Row {
-    let count = Count {
-        event: event.to_owned(),
-        value: Value::NotSupported,
-        unit: String::new(),
-        running: 0.0,
-        coverage: 1.0,
-    };
-    Row { count: Some(count), metric: None }
-}
-
 fn metric(output: &Output, value: Option<f64>, exceeded: Option<bool>) -> Option<Metric> {
-    let value = value.map(|value| value * output.scale_unit.scale);
-    Some(Metric { name: output.asked.name.clone(), value, unit: output.scale_unit.unit.clone(), exceeded })
+    Some(Metric {
+        name: output.asked.name.clone(),
+        pmu: output.asked.core_pmu.clone(),
+        value: value.map(|value| value * output.scale_unit.scale),
+        unit: output.scale_unit.unit.clone(),
+        exceeded,
+    })
 }
 
-pub fn rows<'a>(pipeline: &'a Pipeline, parts: &'a [Part<'a>]) -> Vec<Row> {
-    let mut table = Table {
-        pipeline,
-        deriver: Deriver::new(&pipeline.collector),
-        parts,
-        shown: HashSet::new(),
-        rows: Vec::new(),
-    };
-    let mut absent = pipeline.plan.skipped.iter().filter(|skipped| !skipped.asked.is_metric).peekable();
-    for (output, binding) in pipeline.plan.outputs.iter().zip(&pipeline.collector.setup.layout.bindings) {
-        while let Some(skipped) = absent.next_if(|skipped| skipped.asked.place <= output.asked.place) {
-            table.rows.push(unsupported(&skipped.asked.name));
-        }
+/// The rows of the requests that are `wanted`. What is `optional` has none unless it can be counted.
+pub fn rows<'a>(
+    pipeline: &'a Pipeline,
+    parts: &'a [Part<'a>],
+    wanted: impl Fn(&Asked) -> bool,
+    optional: &[Place],
+) -> Vec<Row> {
+    let deriver = Deriver::new(&pipeline.collector);
+    let mut table = Table { pipeline, deriver, parts, shown: HashSet::new(), rows: Vec::new() };
+    let outputs = pipeline.plan.outputs.iter().zip(&pipeline.collector.setup.layout.bindings);
+    for (output, binding) in outputs.filter(|(output, _)| wanted(&output.asked)) {
+        let place = output.asked.place.clone();
         match (binding, output.asked.is_metric) {
             (Ok(binding), true) => table.add_metric(output, binding),
             (Ok(binding), false) => table.add_event(output, binding),
-            (Err(_), true) => table.rows.push(Row { count: None, metric: metric(output, None, None) }),
-            (Err(_), false) => table.rows.push(unsupported(&output.label)),
+            (Err(_), _) if optional.contains(&place) => {}
+            (Err(_), true) => table.rows.push(Row { place, count: None, metric: metric(output, None, None) }),
+            (Err(_), false) => table.add_unsupported(&output.label, place),
         }
     }
-    table.rows.extend(absent.map(|skipped| unsupported(&skipped.asked.name)));
+    let absent = pipeline.plan.skipped.iter().map(|skipped| &skipped.asked);
+    for asked in absent.filter(|asked| !asked.is_metric && wanted(asked)) {
+        table.add_unsupported(&asked.name, asked.place.clone());
+    }
+    table.rows.sort_by(|a, b| a.place.cmp(&b.place));
     table.rows
 }
 
 impl Table<'_> {
+    fn add_unsupported(&mut self, event: &str, place: Place) {
+        let count = Count {
+            event: event.to_owned(),
+            value: Value::NotSupported,
+            unit: String::new(),
+            is_scaled: false,
+            counters: self.parts.len(),
+            running: 0.0,
+            coverage: 1.0,
+            deviation: None,
+        };
+        self.rows.push(Row { place, count: Some(count), metric: None });
+    }
+
     fn add_count(&mut self, event: &str, scale_unit: &ScaleUnit, bound: Bound, output: &Output) {
         let slots = bound.1.concat();
-        let cells = slots
-            .iter()
-            .flat_map(|&slot| self.parts.iter().map(move |part| part.row.window(Column::slot(slot))));
-        let times: Tally = cells.sum();
+        let cells = || {
+            slots.iter().flat_map(|&slot| self.parts.iter().map(move |part| (part.row, Column::slot(slot))))
+        };
+        // A time that is read from a file is one counter that always runs.
+        let (times, counters) = match slots.is_empty() {
+            true => (Tally::whole(0.0, 1.0), 1),
+            false => (
+                cells().map(|(row, column)| row.window(column)).sum(),
+                cells().filter(|(row, column)| row.state(*column) != State::Absent).count(),
+            ),
+        };
         let value = match self.deriver.gauge(output.asked.scope, bound, self.parts) {
-            Ok(value) => Value::Counted(value * scale_unit.scale),
+            Ok(value) if times.running > 0.0 => Value::Counted(value * scale_unit.scale),
             Err(Absence::Fault(_)) => Value::NotSupported,
-            Err(_) => Value::NotCounted,
+            _ => Value::NotCounted,
         };
         let count = Count {
             event: event.to_owned(),
             value,
             unit: scale_unit.unit.clone(),
+            is_scaled: scale_unit.scale.fract() != 0.0,
+            counters,
             running: times.running,
             coverage: times.coverage(),
+            deviation: None,
         };
-        self.rows.push(Row { count: Some(count), metric: None });
+        self.rows.push(Row { place: output.asked.place.clone(), count: Some(count), metric: None });
         self.shown.insert(slots);
     }
 
@@ -161,7 +193,11 @@ impl Table<'_> {
             threshold.and_then(|(formula, slots)| evaluate(formula, slots)).map(|verdict| verdict != 0.0);
         match self.rows.get_mut(first) {
             Some(row) => row.metric = metric(output, value, exceeded),
-            None => self.rows.push(Row { count: None, metric: metric(output, value, exceeded) }),
+            None => self.rows.push(Row {
+                place: output.asked.place.clone(),
+                count: None,
+                metric: metric(output, value, exceeded),
+            }),
         }
     }
 }

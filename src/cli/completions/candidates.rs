@@ -1,0 +1,119 @@
+//! This machine's names, for the flags that take them.
+
+use std::{collections::BTreeMap, env, ffi::OsStr};
+
+use clap::{CommandFactory, FromArgMatches};
+use clap_complete::{ArgValueCompleter, CompletionCandidate};
+
+use crate::{
+    cgroup::{hierarchy::Hierarchy, select, walk},
+    cli::{
+        args::{Cli, Global},
+        list,
+    },
+    machine::{
+        files::Roots,
+        processes::{self, Status},
+    },
+    plan::encode::Encoder,
+};
+
+/// Names, with what each is.
+type Names = BTreeMap<String, String>;
+
+/// Completes the last item of a list. `names` gets what is typed of that item.
+fn completer(names: fn(&str) -> Option<Names>) -> ArgValueCompleter {
+    ArgValueCompleter::new(move |typed: &OsStr| {
+        let typed = typed.to_string_lossy();
+        let (earlier, item) = typed.split_at(typed.rfind([',', '{']).map_or(0, |comma| comma + 1));
+        let matching = names(item).unwrap_or_default().into_iter().filter(|(name, _)| name.starts_with(item));
+        matching
+            .map(|(name, help)| CompletionCandidate::new(format!("{earlier}{name}")).help(Some(help.into())))
+            .collect()
+    })
+}
+
+/// The line being completed may name a config or tables.
+fn typed_options() -> Option<Global> {
+    let words: Vec<_> = env::args_os().skip_while(|word| word != "--").skip(1).collect();
+    let matches = Cli::command().ignore_errors(true).try_get_matches_from(words.split_last()?.1).ok()?;
+    Global::from_arg_matches(&matches).ok()
+}
+
+fn event_names(typed: &str) -> Option<Names> {
+    let (machine, catalog, _) = typed_options()?.survey(None).ok()?;
+    let (encoder, mut names) = (Encoder { machine: &machine, catalog: &catalog }, Names::new());
+    for event in encoder.inventory(false).into_iter().filter(|event| !event.deprecated) {
+        names.extend(
+            event.alias.into_iter().chain([event.name]).map(|name| (name, event.description.clone())),
+        );
+    }
+    // There are thousands, so the subsystem is completed first.
+    for event in encoder.tracepoint_inventory() {
+        let subsystem = event.name.split_inclusive(':').next().filter(|_| !typed.contains(':'));
+        names.insert(subsystem.unwrap_or(&event.name).to_owned(), String::new());
+    }
+    Some(names)
+}
+
+fn metric_names(_: &str) -> Option<Names> {
+    let (_, catalog, formulas) = typed_options()?.survey(None).ok()?;
+    let mut names = Names::new();
+    for metric in catalog.metrics.iter().chain(&formulas).filter(|metric| !metric.deprecated) {
+        let description =
+            |group| catalog.group_descriptions.get(group).map_or("metric group", String::as_str);
+        names.extend(metric.groups.iter().map(|group| (group.clone(), description(group).to_owned())));
+        names.insert(metric.name.clone(), metric.description.clone());
+    }
+    Some(names)
+}
+
+fn cgroup_names(typed: &str) -> Option<Names> {
+    let root = Hierarchy::find(&Roots::from_environment(), None).ok()?.root;
+    let labels = walk::everything(&root).into_iter().map(|path| select::label(&path));
+    let names = labels
+        .map(|label| if typed.starts_with('/') { label } else { label.trim_start_matches('/').to_owned() });
+    Some(names.filter(|name| !name.is_empty()).map(|name| (name, String::new())).collect())
+}
+
+fn task_names(with_threads: bool) -> Option<Names> {
+    let proc = Roots::from_environment().proc;
+    let ids = processes::all(&proc).into_iter().filter(|&id| id != std::process::id());
+    let ids = ids.flat_map(|id| if with_threads { processes::threads(&proc, id) } else { vec![id] });
+    Some(ids.filter_map(|id| Some((id.to_string(), Status::of_thread(&proc, id)?.name))).collect())
+}
+
+fn all_names(typed: &str) -> Option<Names> {
+    Some(event_names(typed)?.into_iter().chain(metric_names(typed)?).collect())
+}
+
+pub fn events() -> ArgValueCompleter {
+    completer(event_names)
+}
+
+pub fn metrics() -> ArgValueCompleter {
+    completer(metric_names)
+}
+
+pub fn events_and_metrics() -> ArgValueCompleter {
+    completer(all_names)
+}
+
+pub fn filters() -> ArgValueCompleter {
+    completer(|typed| {
+        let kinds = list::KINDS.into_iter().map(|kind| (kind.to_owned(), "a kind".to_owned()));
+        Some(kinds.chain(all_names(typed).filter(|_| !typed.is_empty()).into_iter().flatten()).collect())
+    })
+}
+
+pub fn cgroups() -> ArgValueCompleter {
+    completer(cgroup_names)
+}
+
+pub fn processes() -> ArgValueCompleter {
+    completer(|_| task_names(false))
+}
+
+pub fn threads() -> ArgValueCompleter {
+    completer(|_| task_names(true))
+}

@@ -1,0 +1,143 @@
+//! `explain`: what an event or a metric is, down to what is opened.
+
+use std::io::{self, Write};
+
+use serde_json::json;
+
+use super::{
+    Failure,
+    args::{ExplainArgs, Global},
+    print_json,
+    terminal::{BOLD, DIM, Palette, printable, wrap},
+};
+use crate::{
+    plan::{
+        encode::Encoder,
+        explain::{EventFacts, MetricFacts, Node},
+        skipped::Unavailable,
+    },
+    syntax::event,
+};
+
+pub fn run(global: &Global, args: &ExplainArgs) -> Result<(), Failure> {
+    let (machine, catalog, formulas) = global.survey(args.cpuid.as_deref())?;
+    let (encoder, name) = (Encoder { machine: &machine, catalog: &catalog }, args.name.trim());
+    let metrics = encoder.explain_metrics(name, &formulas);
+    let events = event::parse(name).map_err(|mistake| mistake.render(name, None)).and_then(|items| {
+        let facts = items.iter().flat_map(|item| &item.members).map(|syntax| encoder.explain_event(syntax));
+        let facts: Result<Vec<_>, _> = facts.collect();
+        facts.map(|facts| facts.into_iter().flatten().collect::<Vec<_>>()).map_err(|why| why.detail)
+    });
+    // A word can be both, and then both are shown.
+    let (events, metrics) = match (events, metrics) {
+        (Err(as_event), Err(_)) if name.contains(['/', ':', '{']) => return Err(as_event.into()),
+        (Err(as_event), Err(as_metric)) => {
+            return Err(format!(
+                "cannot explain `{}`\n  as an event: {as_event}\n  as a metric: {}",
+                printable(name),
+                as_metric.detail
+            )
+            .into());
+        }
+        (events, metrics) => (events.unwrap_or_default(), metrics.unwrap_or_default()),
+    };
+    if args.json {
+        return print_json(&json!({ "events": events, "metrics": metrics }));
+    }
+    let palette = Palette::of(&io::stdout());
+    let pages = events.iter().map(|facts| Page::event(facts, palette));
+    let pages: Vec<_> = pages
+        .chain(metrics.iter().map(|facts| Page::metric(facts, palette)))
+        .map(|page| page.lines.join("\n"))
+        .collect();
+    Ok(writeln!(io::stdout(), "{}", pages.join("\n\n"))?)
+}
+
+struct Page {
+    lines: Vec<String>,
+    palette: Palette,
+}
+
+impl Page {
+    fn new(name: &str, kind: &str, description: &str, palette: Palette) -> Self {
+        let mut lines = vec![format!("{} ({kind})", palette.paint(BOLD, printable(name)))];
+        lines.extend((!description.is_empty()).then(|| wrap(description, "  ")));
+        lines.push(String::new());
+        Self { lines, palette }
+    }
+
+    fn field(&mut self, key: &str, value: Option<impl AsRef<str>>) {
+        let value = value.filter(|value| !value.as_ref().is_empty());
+        self.lines.extend(value.map(|value| wrap(value.as_ref(), &format!("  {key:<12}"))));
+    }
+
+    /// Never wrapped, so that it can be copied.
+    fn command(&mut self, command: Option<&String>) {
+        self.lines.extend(command.map(|command| format!("  {:<12}{}", "With perf", printable(command))));
+    }
+
+    fn unit(&mut self, unit: &str, scale: f64) {
+        let scale = (scale != 1.0).then(|| format!("(the raw value times {scale})"));
+        self.field("Unit", Some(format!("{unit} {}", scale.unwrap_or_default()).trim()));
+    }
+
+    fn unavailable(&mut self, why: Option<&Unavailable>) {
+        self.field("Unavailable", why.map(|why| &why.detail));
+    }
+
+    fn event(facts: &EventFacts, palette: Palette) -> Self {
+        let mut page = Self::new(&facts.name, "event", &facts.description, palette);
+        page.field("Defined in", Some(&facts.defined_in));
+        page.field("Terms", facts.terms.as_ref());
+        page.unit(&facts.unit, facts.scale);
+        page.field("Series", Some(&facts.series));
+        page.command(facts.perf_command.as_ref());
+        page.unavailable(facts.unavailable.as_ref());
+        for counter in &facts.counters {
+            page.lines.push(format!("\n  On {}, CPUs {}:", printable(&counter.pmu), counter.cpus));
+            page.lines.push(wrap(&counter.attr.to_string(), "    "));
+        }
+        page
+    }
+
+    fn metric(facts: &MetricFacts, palette: Palette) -> Self {
+        let kind = facts.pmu.as_ref().map_or("metric".into(), |pmu| format!("metric on {}", printable(pmu)));
+        let mut page = Self::new(&facts.name, &kind, &facts.description, palette);
+        page.field("Defined in", Some(&facts.defined_in));
+        page.field("Groups", Some(facts.groups.join(", ")));
+        page.unit(&facts.unit, facts.scale);
+        page.field("Threshold", facts.threshold.as_ref());
+        page.field("Series", Some(&facts.series));
+        page.command(facts.perf_command.as_ref());
+        let only_counts = facts.perf_command.is_some() && !facts.perf_knows_it;
+        page.field("", only_counts.then_some("(perf does not know this metric, so that counts its events)"));
+        page.unavailable(facts.unavailable.as_ref());
+        page.lines.push(String::new());
+        page.tree(&facts.tree, "  ", "  ");
+        page
+    }
+
+    /// `first` stands before the node's first line, and `rest` before all that is below it.
+    fn tree(&mut self, node: &Node, first: &str, rest: &str) {
+        let name = printable(&node.name);
+        match &node.formula {
+            Some(formula) => {
+                let below = format!("{rest}{} ", if node.operands.is_empty() { ' ' } else { '│' });
+                let wrapped = wrap(&format!("{name} = {formula}"), &below);
+                for (index, line) in wrapped.lines().enumerate() {
+                    let text: String = line.chars().skip(below.chars().count()).collect();
+                    self.lines.push(format!("{}{text}", if index == 0 { first } else { &below }));
+                }
+            }
+            None => {
+                let note = printable(node.note.as_deref().unwrap_or_default());
+                self.lines.push(format!("{first}{name}  {}", self.palette.paint(DIM, note)));
+            }
+        }
+        for (index, operand) in node.operands.iter().enumerate() {
+            let (branch, stem) =
+                if index + 1 == node.operands.len() { ("└─ ", "   ") } else { ("├─ ", "│  ") };
+            self.tree(operand, &format!("{rest}{branch}"), &format!("{rest}{stem}"));
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! Prints intervals and summaries in the format that the flags chose.
+
+mod fields;
+pub mod sink;
+mod text;
+mod tree;
+mod values;
+
+use std::{
+    env,
+    io::{self, Write},
+    time::Duration,
+};
+
+use self::{
+    fields::{Json, Separated},
+    sink::Sink,
+    text::Text,
+    tree::Outline,
+};
+use super::{
+    args::StatArgs,
+    sheet::{Block, View},
+    target::Split,
+};
+use crate::{
+    cli::terminal::{printable, wrap},
+    config::place::Place,
+    kernel::process::Exit,
+    pipeline::prepare::Prepared,
+    snapshot::missing,
+};
+
+/// What stands before the counts in every row.
+#[derive(Clone, Copy)]
+struct Frame {
+    split: Split,
+    time: Option<Duration>,
+}
+
+pub struct Summary<'a> {
+    /// Of each run.
+    pub times: &'a [Duration],
+    pub exit: Option<Exit>,
+}
+
+pub struct Printer<'a> {
+    args: &'a StatArgs,
+    sink: Sink,
+    title: String,
+    outline: Outline,
+    notes: Vec<String>,
+    intervals: usize,
+}
+
+fn stamp(time: Duration) -> String {
+    format!("{}.{:09}", time.as_secs(), time.subsec_nanos())
+}
+
+fn locale_separates_thousands() -> bool {
+    let locale = ["LC_ALL", "LC_NUMERIC", "LANG"]
+        .into_iter()
+        .find_map(|name| env::var(name).ok().filter(|v| !v.is_empty()));
+    locale.is_some_and(|locale| !matches!(locale.split('.').next(), Some("C" | "POSIX")))
+}
+
+impl<'a> Printer<'a> {
+    pub fn new(
+        args: &'a StatArgs,
+        sink: Sink,
+        title: String,
+        prepared: &Prepared,
+        optional: &[Place],
+    ) -> Self {
+        let missing = prepared.missing();
+        let causes =
+            missing::by_cause(missing.iter().filter(|missing| !optional.contains(&missing.asked.place)));
+        let notes =
+            causes.into_iter().map(|(why, names)| format!("{}: {}", names.join(", "), why.detail)).collect();
+        Self { args, sink, title, outline: Outline::new(&prepared.catalog.metrics), notes, intervals: 0 }
+    }
+
+    /// For -v. It goes to standard error, so that a file holds only counts.
+    pub fn plan(&mut self, prepared: &Prepared) -> io::Result<()> {
+        let (verbose, layout, mut out) =
+            (self.args.output.verbose, &prepared.setup.layout, io::stderr().lock());
+        if verbose == 0 {
+            return Ok(());
+        }
+        writeln!(out, "Using CPUID {}", prepared.setup.machine.identity.cpuid)?;
+        for group in &layout.groups {
+            let slots = &layout.slots[group.slots.clone()];
+            let names: Vec<_> = slots.iter().map(|slot| printable(&slot.name)).collect();
+            writeln!(out, "{}: {{{}}}", layout.anchor(group).pmu, names.join(","))?;
+            for (slot, name) in slots.iter().zip(names).filter(|_| verbose > 1) {
+                writeln!(out, "  {name}: {}", slot.counter.attr)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn text(&self, frame: Frame) -> Text {
+        let output = &self.args.output;
+        let big_numbers = output.big_num || (!output.no_big_num && locale_separates_thousands());
+        Text { frame, palette: self.sink.palette, big_numbers }
+    }
+
+    fn trees(&self, text: &Text, blocks: &[Block]) -> Vec<String> {
+        let tree = |block: &Block| {
+            let heading =
+                [text.frame.time.map(stamp), text.id(block), block.cgroup.as_deref().map(printable)];
+            self.outline.draw(
+                block,
+                &heading.into_iter().flatten().collect::<Vec<_>>().join(" "),
+                text.palette,
+            )
+        };
+        blocks.iter().flat_map(tree).collect()
+    }
+
+    fn lines_for_people(
+        &self,
+        frame: Frame,
+        view: &View,
+        blocks: &[Block],
+        with_header: bool,
+    ) -> Vec<String> {
+        let (text, choice) = (self.text(frame), &self.args.choice);
+        if self.args.output.metric_only {
+            let header = blocks.first().filter(|_| with_header).map(|block| text.metric_header(block));
+            return header.into_iter().chain(blocks.iter().map(|block| text.metrics(block))).collect();
+        }
+        let is_topdown = choice.topdown_level().is_some();
+        let mut lines = Vec::new();
+        if !is_topdown
+            || !choice.event.is_empty()
+            || !choice.metrics.is_empty()
+            || choice.transaction
+            || choice.detailed > 0
+        {
+            lines.extend((with_header && frame.time.is_some()).then(|| text.interval_header()));
+            lines.extend(view.lines(blocks).into_iter().map(|(block, row)| text.row(block, row)));
+        }
+        let trees = if is_topdown || frame.time.is_none() { self.trees(&text, blocks) } else { Vec::new() };
+        lines.extend((!lines.is_empty() && !trees.is_empty()).then(String::new));
+        lines.extend(trees);
+        lines
+    }
+
+    fn write_rows(&mut self, frame: Frame, view: &View, blocks: &[Block]) -> io::Result<()> {
+        let output = &self.args.output;
+        let metric_only = output.metric_only || self.args.choice.topdown_level().is_some();
+        let rows = || view.lines(blocks).into_iter();
+        let separator = output.field_separator.as_deref().map(|text| if text == r"\t" { "\t" } else { text });
+        let lines: Vec<_> = match separator.map(|separator| Separated(frame, separator)) {
+            Some(format) if metric_only => {
+                let header =
+                    blocks.first().filter(|_| self.intervals == 0).map(|block| format.metric_header(block));
+                header.into_iter().chain(blocks.iter().map(|block| format.metrics(block))).collect()
+            }
+            Some(format) => rows().map(|(block, row)| format.row(block, row)).collect(),
+            None if output.json_output && metric_only => {
+                blocks.iter().map(|block| Json(frame).metrics(block)).collect()
+            }
+            None if output.json_output => rows().map(|(block, row)| Json(frame).row(block, row)).collect(),
+            None => {
+                let with_header = self.intervals.is_multiple_of(25) || self.args.timing.interval_clear;
+                self.lines_for_people(frame, view, blocks, with_header)
+            }
+        };
+        lines.iter().try_for_each(|line| writeln!(self.sink.out, "{line}"))
+    }
+
+    pub fn interval(&mut self, view: &View, blocks: &[Block], time: Duration) -> io::Result<()> {
+        if self.args.timing.interval_clear && self.args.output.is_for_people() {
+            write!(self.sink.out, "\x1b[H\x1b[2J")?;
+        }
+        self.write_rows(Frame { split: view.split, time: Some(time) }, view, blocks)?;
+        self.intervals += 1;
+        self.sink.out.flush()
+    }
+
+    pub fn summary(&mut self, view: &View, blocks: &[Block], summary: &Summary) -> io::Result<()> {
+        let is_for_people = self.args.output.is_for_people();
+        if is_for_people {
+            let runs = if summary.times.len() > 1 {
+                format!(" ({} runs)", summary.times.len())
+            } else {
+                String::new()
+            };
+            writeln!(self.sink.out, "\n Performance counter stats for {}{runs}:\n", printable(&self.title))?;
+        }
+        self.write_rows(Frame { split: view.split, time: None }, view, blocks)?;
+        if is_for_people {
+            writeln!(self.sink.out, "{}", text::footer(summary, self.args.timing.table))?;
+        }
+        self.sink.out.flush()
+    }
+
+    /// Why rows say "not supported".
+    pub fn notes(&mut self) -> io::Result<()> {
+        for note in self.notes.iter().filter(|_| self.args.output.is_for_people()) {
+            writeln!(self.sink.out, "{}", wrap(note, "Not counted: "))?;
+        }
+        self.sink.out.flush()
+    }
+}

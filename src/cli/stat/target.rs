@@ -1,0 +1,131 @@
+//! Whose events are counted, and how the rows are split.
+
+use std::path::Path;
+
+use super::args::StatArgs;
+use crate::{
+    cli::Failure,
+    config::value::Scope,
+    kernel::perf::Task,
+    machine::processes::{self, Status},
+};
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Target {
+    Command,
+    Processes(Vec<u32>),
+    Threads(Vec<u32>),
+    EveryThread,
+    Cpus,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Split {
+    Host(Scope),
+    Thread,
+}
+
+impl Split {
+    pub fn of(args: &StatArgs) -> Self {
+        let by = &args.aggregation;
+        let flags = [
+            (by.no_aggr, Scope::Cpu),
+            (by.per_core, Scope::Core),
+            (by.per_die, Scope::Die),
+            (by.per_socket, Scope::Socket),
+        ];
+        let scope = flags.into_iter().find(|(given, _)| *given).map_or(Scope::Node, |(_, scope)| scope);
+        if by.per_thread { Self::Thread } else { Self::Host(scope) }
+    }
+
+    pub fn scope(self) -> Scope {
+        if let Self::Host(scope) = self { scope } else { Scope::Node }
+    }
+
+    /// The column that tells the rows apart, by its name in JSON.
+    pub fn column(self) -> Option<&'static str> {
+        match self {
+            Self::Thread => Some("thread"),
+            Self::Host(Scope::Cpu) => Some("cpu"),
+            Self::Host(Scope::Core) => Some("core"),
+            Self::Host(Scope::Die) => Some("die"),
+            Self::Host(Scope::Socket) => Some("socket"),
+            Self::Host(_) => None,
+        }
+    }
+
+    /// Whether rows say how many counters they sum.
+    pub fn sums_cpus(self) -> bool {
+        matches!(self, Self::Host(Scope::Core | Scope::Die | Scope::Socket))
+    }
+}
+
+fn distinct(ids: impl Iterator<Item = u32>) -> Vec<u32> {
+    ids.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+}
+
+impl Target {
+    pub fn of(args: &StatArgs) -> Result<Self, Failure> {
+        let (flags, split) = (&args.target, Split::of(args));
+        let names_cpus = flags.all_cpus || flags.cpu.is_some();
+        let target = match () {
+            () if !flags.pid.is_empty() => Self::Processes(flags.pid.clone()),
+            () if !flags.tid.is_empty() => Self::Threads(flags.tid.clone()),
+            () if !names_cpus && !args.command.is_empty() => Self::Command,
+            () if split == Split::Thread && flags.cpu.is_none() => Self::EveryThread,
+            () => Self::Cpus,
+        };
+        if names_cpus && matches!(target, Self::Processes(_) | Self::Threads(_)) {
+            tracing::warn!("-p and -t override -a and -C");
+        }
+        let names_cgroups = !flags.cgroup.is_empty() || flags.for_each_cgroup.is_some();
+        if target != Self::Cpus && (names_cgroups || split.scope() != Scope::Node) {
+            return Err("cgroups, -A, --per-core, --per-die and --per-socket count CPUs; use -a or -C".into());
+        }
+        if split == Split::Thread && matches!(target, Self::Command | Self::Cpus) {
+            return Err("--per-thread needs -p, -t or -a, and no -C".into());
+        }
+        Ok(target)
+    }
+
+    /// The threads to attach to. A command's is known only once it is forked.
+    pub fn running_tasks(&self, proc: &Path, inherit: bool) -> Result<Vec<Task>, Failure> {
+        let threads_of = |ids: &[u32]| distinct(ids.iter().flat_map(|&id| processes::threads(proc, id)));
+        if let Self::Processes(ids) | Self::Threads(ids) = self
+            && let Some(id) = ids.iter().find(|&&id| Status::of_thread(proc, id).is_none())
+        {
+            return Err(format!("there is no process or thread {id}").into());
+        }
+        let ids = match self {
+            Self::Processes(ids) => threads_of(ids),
+            Self::Threads(ids) => distinct(ids.iter().copied()),
+            Self::EveryThread => threads_of(&processes::all(proc)),
+            Self::Command | Self::Cpus => Vec::new(),
+        };
+        Ok(ids.into_iter().map(|id| Task { id, inherit, on_exec: false }).collect())
+    }
+
+    /// Whether every process or thread that was named has ended.
+    pub fn has_ended(&self, proc: &Path) -> bool {
+        let has_ended = |&id: &u32| Status::of_thread(proc, id).is_none_or(|status| status.has_ended);
+        match self {
+            // The first thread may end before the others.
+            Self::Processes(ids) => ids.iter().all(|&id| processes::threads(proc, id).iter().all(has_ended)),
+            Self::Threads(ids) => ids.iter().all(has_ended),
+            _ => false,
+        }
+    }
+
+    /// As in "Performance counter stats for ...".
+    pub fn title(&self, args: &StatArgs) -> String {
+        let list = |ids: &[u32]| ids.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
+        let words = || args.command.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>();
+        match (self, &args.target.cpu) {
+            (Self::Command, _) => format!("'{}'", words().join(" ")),
+            (Self::Processes(ids), _) => format!("process id '{}'", list(ids)),
+            (Self::Threads(ids), _) => format!("thread id '{}'", list(ids)),
+            (_, Some(cpus)) => format!("'CPU(s) {cpus}'"),
+            (_, None) => "'system wide'".into(),
+        }
+    }
+}

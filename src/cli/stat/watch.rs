@@ -1,0 +1,106 @@
+//! Starts the command, and waits for whatever ends a run: its exit, a signal or a deadline.
+
+use std::{
+    ffi::OsString,
+    io,
+    sync::mpsc::{self, Receiver, Sender},
+    thread,
+    time::Instant,
+};
+
+use rustix::process::{Pid, Rlimit, Signal, kill_process};
+use signal_hook::{
+    consts::{SIGINT, SIGTERM},
+    iterator::{SignalsInfo, exfiltrator::WithRawSiginfo},
+};
+
+use crate::kernel::process::{Exit, Gate};
+
+enum News {
+    Ended(io::Result<Exit>),
+    /// A terminal sends its signals to the command too.
+    Signal {
+        number: i32,
+        from_terminal: bool,
+    },
+}
+
+pub enum Outcome {
+    Deadline,
+    Ended(io::Result<Exit>),
+    Interrupted,
+}
+
+pub struct Watch {
+    news: (Sender<News>, Receiver<News>),
+    /// The limit that this process was given, before it raised its own.
+    open_files: Rlimit,
+    child: Option<Pid>,
+    pub interrupted_by: Option<i32>,
+}
+
+impl Watch {
+    pub fn new(open_files: Rlimit) -> io::Result<Self> {
+        let news = mpsc::channel();
+        let (mut signals, sender) = (SignalsInfo::<WithRawSiginfo>::new([SIGINT, SIGTERM])?, news.0.clone());
+        thread::Builder::new().spawn(move || {
+            for info in &mut signals {
+                let _ = sender.send(News::Signal {
+                    number: info.si_signo,
+                    from_terminal: info.si_code == libc::SI_KERNEL,
+                });
+            }
+        })?;
+        Ok(Self { news, open_files, child: None, interrupted_by: None })
+    }
+
+    pub fn fork(&mut self, program: &OsString, arguments: &[OsString]) -> io::Result<Gate> {
+        let sender = self.news.0.clone();
+        let gate = Gate::fork(program, arguments, self.open_files, move |exit| {
+            drop(sender.send(News::Ended(exit)))
+        })?;
+        self.child = Pid::from_raw(gate.pid as i32);
+        Ok(gate)
+    }
+
+    pub fn signal_command(&self, signal: Signal) {
+        // It may have ended just now.
+        let _ = self.child.map(|child| kill_process(child, signal));
+    }
+
+    /// A command decides for itself what a signal means, so only its exit ends the wait.
+    pub fn wait(&mut self, deadline: Option<Instant>) -> Outcome {
+        loop {
+            let news = match deadline {
+                Some(deadline) => {
+                    self.news.1.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok()
+                }
+                None => self.news.1.recv().ok(),
+            };
+            match news {
+                None => return Outcome::Deadline,
+                Some(News::Ended(exit)) => {
+                    self.child = None;
+                    return Outcome::Ended(exit);
+                }
+                Some(News::Signal { number, from_terminal }) => {
+                    self.interrupted_by = Some(number);
+                    match self.child {
+                        None => return Outcome::Interrupted,
+                        Some(_) if from_terminal => {}
+                        Some(_) => {
+                            self.signal_command(if number == SIGINT { Signal::INT } else { Signal::TERM })
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// A command does not outlive the counting, whether that ends by an error or by --interval-count.
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.signal_command(Signal::TERM);
+    }
+}

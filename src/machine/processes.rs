@@ -1,0 +1,67 @@
+//! Processes and their threads, from procfs.
+
+use std::path::Path;
+
+use super::files;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Status {
+    pub name: String,
+    pub has_ended: bool,
+    /// User and system time, in ticks.
+    pub own: [f64; 2],
+    /// The same for the whole process's children that were waited for.
+    pub children: [f64; 2],
+}
+
+impl Status {
+    pub fn of_process(proc: &Path, id: u32) -> Option<Self> {
+        Self::read(&proc.join(format!("{id}/stat")))
+    }
+
+    pub fn of_thread(proc: &Path, id: u32) -> Option<Self> {
+        Self::read(&proc.join(format!("{id}/task/{id}/stat")))
+    }
+
+    fn read(path: &Path) -> Option<Self> {
+        Self::parse(&String::from_utf8_lossy(&std::fs::read(path).ok()?))
+    }
+
+    /// The name may hold spaces and brackets.
+    fn parse(line: &str) -> Option<Self> {
+        let (name, rest) = line.split_once('(')?.1.rsplit_once(')')?;
+        let fields: Vec<_> = rest.split_ascii_whitespace().collect();
+        let pair =
+            |first: usize| Some([fields.get(first)?.parse().ok()?, fields.get(first + 1)?.parse().ok()?]);
+        let has_ended = matches!(*fields.first()?, "Z" | "X");
+        Some(Self { name: name.to_owned(), has_ended, own: pair(11)?, children: pair(13)? })
+    }
+}
+
+fn numbers(directory: &Path) -> Vec<u32> {
+    let mut numbers: Vec<_> = files::names(directory).iter().filter_map(|name| name.parse().ok()).collect();
+    numbers.sort_unstable();
+    numbers
+}
+
+pub fn all(proc: &Path) -> Vec<u32> {
+    numbers(proc)
+}
+
+pub fn threads(proc: &Path, process: u32) -> Vec<u32> {
+    numbers(&proc.join(format!("{process}/task")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_with_brackets_does_not_shift_the_fields() {
+        let status = Status::parse("7 (a) Z (b) S 1 7 7 0 -1 4 9 9 0 0 11 12 13 14 20 0 1").unwrap();
+        assert_eq!(
+            status,
+            Status { name: "a) Z (b".into(), has_ended: false, own: [11.0, 12.0], children: [13.0, 14.0] }
+        );
+    }
+}

@@ -1,0 +1,314 @@
+//! What a name means on this machine, down to the attributes that are opened.
+
+use std::collections::{BTreeSet, HashSet};
+
+use serde::Serialize;
+
+use super::{
+    Options, Output, compile,
+    context::{Context, View},
+    counter::{Attr, Counter},
+    encode::Encoder,
+    naming::SeriesName,
+    resolve::{Event, Source},
+    skipped::Unavailable,
+};
+use crate::{
+    catalog::definition::{MetricDefinition, Origin},
+    config::{
+        place::Place,
+        request::{MetricChoice, Request, Selection},
+        value::Scope,
+    },
+    machine::{cpuset::CpuSet, pmu::PmuKind},
+    syntax::{
+        event::{EventSyntax, Head, Value},
+        legacy,
+        modifiers::Modifiers,
+        unit::ScaleUnit,
+    },
+};
+
+#[derive(Debug, Serialize)]
+pub struct EventFacts {
+    pub name: String,
+    pub description: String,
+    pub defined_in: String,
+    pub terms: Option<String>,
+    pub unit: String,
+    pub scale: f64,
+    pub series: String,
+    pub counters: Vec<Opened>,
+    pub perf_command: Option<String>,
+    pub unavailable: Option<Unavailable>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Opened {
+    pub pmu: String,
+    pub cpus: CpuSet,
+    pub attr: Attr,
+}
+
+#[derive(Debug, Serialize)]
+pub struct MetricFacts {
+    pub name: String,
+    /// On a hybrid machine, the kind of core.
+    pub pmu: Option<String>,
+    pub description: String,
+    pub defined_in: String,
+    pub groups: Vec<String>,
+    pub unit: String,
+    pub scale: f64,
+    pub threshold: Option<String>,
+    pub series: String,
+    pub tree: Node,
+    pub perf_command: Option<String>,
+    /// Whether that command computes the metric, or only counts its events.
+    pub perf_knows_it: bool,
+    pub unavailable: Option<Unavailable>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Node {
+    pub name: String,
+    /// For a metric.
+    pub formula: Option<String>,
+    /// For an event, its encoding or why it has none.
+    pub note: Option<String>,
+    /// Empty for a metric that was written out earlier.
+    pub operands: Vec<Node>,
+}
+
+/// Bounds the stack. The kernel's deepest chain has nine metrics.
+const MAX_DEPTH: usize = 100;
+
+fn quoted(text: &str) -> String {
+    match text.chars().all(|c| c.is_ascii_alphanumeric() || "_-.,:/=".contains(c)) {
+        true => text.to_owned(),
+        false => format!("'{}'", text.replace('\'', r"'\''")),
+    }
+}
+
+/// An event string that any perf takes, with or without tables.
+fn spelt_out(counter: &Counter, name: &str) -> String {
+    let Attr { pmu_type, config, exclude_user, exclude_kernel, .. } = counter.attr;
+    if counter.kind == PmuKind::Software || pmu_type < super::counter::TYPE_RAW {
+        return name.to_owned();
+    }
+    let further = (1..config.len()).filter(|&word| config[word] != 0);
+    let further: String = further.map(|word| format!(",config{word}={:#x}", config[word])).collect();
+    let level = match (exclude_user, exclude_kernel) {
+        (true, false) => "k",
+        (false, true) => "u",
+        _ => "",
+    };
+    let name =
+        name.trim_end_matches('/').replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "_");
+    format!("{}/config={:#x}{further},name={name}/{level}", counter.pmu, config[0])
+}
+
+/// `perf stat` for the events of a formula, with the core's in one group if the topdown events demand it.
+fn counting_command(output: &Output, counters: &[(Counter, String)]) -> String {
+    let mut ids: Vec<_> = output.value.counters().collect();
+    ids.sort_by_key(|&id| !counters[id].0.is_slots());
+    let (needy, rest): (Vec<_>, Vec<_>) = ids
+        .iter()
+        .map(|&id| &counters[id])
+        .partition(|(counter, _)| counter.needs_slots || counter.is_slots());
+    let mut group: Vec<_> = needy.iter().map(|(counter, name)| spelt_out(counter, name)).collect();
+    if let Some((first, _)) = needy.first().filter(|(first, _)| !first.is_slots()) {
+        group.insert(0, spelt_out(&first.slots(), "slots"));
+    }
+    let group = (!group.is_empty()).then(|| format!("{{{}}}", group.join(",")));
+    let mut events: Vec<_> =
+        group.into_iter().chain(rest.iter().map(|(c, name)| spelt_out(c, name))).collect();
+    for (operand, (name, _)) in output.value.operands.iter().zip(&output.value.events) {
+        match name.as_str() {
+            _ if !operand.counters().is_empty() => {}
+            // The nearest that perf has.
+            "busy_time" => events.push("user_time,system_time".into()),
+            _ => events.push(name.clone()),
+        }
+    }
+    format!("perf stat -a -e {} -- sleep 1", quoted(&events.join(",")))
+}
+
+impl<'a> Encoder<'a> {
+    /// One for each row that `perf stat` would print. An event of a PMU that is absent still has its definition.
+    pub fn explain_event(&self, syntax: &EventSyntax) -> Result<Vec<EventFacts>, Unavailable> {
+        let why = match self.resolve(syntax, &Modifiers::default()) {
+            Ok(events) => return Ok(events.iter().map(|event| self.event_facts(event, syntax)).collect()),
+            Err(why) => why,
+        };
+        let Head::Name(name) = &syntax.head else { return Err(why) };
+        let absent = |description: &str, defined_in, terms, scale_unit: &ScaleUnit| EventFacts {
+            name: syntax.text.clone(),
+            description: description.to_owned(),
+            defined_in,
+            terms,
+            unit: scale_unit.unit.clone(),
+            scale: scale_unit.scale,
+            series: SeriesName::new(&syntax.text, scale_unit, true).full(Scope::Node),
+            counters: Vec::new(),
+            perf_command: None,
+            unavailable: Some(why.clone()),
+        };
+        let (name, mut pmus) = (&name.to_ascii_lowercase(), BTreeSet::new());
+        let tabled = self.catalog.events_named(name).filter(|e| pmus.insert(&e.pmu));
+        let mut facts: Vec<_> = tabled
+            .map(|e| {
+                absent(&e.description, e.file.display().to_string(), Some(e.terms.clone()), &e.scale_unit)
+            })
+            .collect();
+        if facts.is_empty() && legacy::needs_core_pmu(name) {
+            facts.push(absent(legacy::describe(name), BUILT_IN.into(), None, &ScaleUnit::default()));
+        }
+        if facts.is_empty() { Err(why) } else { Ok(facts) }
+    }
+
+    fn event_facts(&self, event: &Event, syntax: &EventSyntax) -> EventFacts {
+        let counters = if let Source::Counters(counters) = &event.source { &counters[..] } else { &[] };
+        let pmu = counters.first().and_then(|counter| self.machine.pmu(&counter.pmu));
+        let head = if let Head::Name(name) = &syntax.head { Some(name) } else { None };
+        let terms = syntax.terms.iter().flatten();
+        let words = terms.map(|term| if let Value::Text(word) = &term.value { word } else { &term.name });
+        let word =
+            head.into_iter().chain(words).find(|word| pmu.is_none_or(|pmu| self.named(pmu, word).is_some()));
+        let word = word.map(|word| word.to_ascii_lowercase()).unwrap_or_default();
+        let tabled = pmu.and_then(|pmu| self.catalog.event(&word, pmu));
+        let (defined_in, terms) = match (tabled, pmu.and_then(|pmu| Some((pmu, pmu.events.get(&word)?)))) {
+            (Some(tabled), _) => (tabled.file.display().to_string(), Some(tabled.terms.clone())),
+            (_, Some((pmu, own))) => {
+                (format!("/sys/bus/event_source/devices/{}/events/{word}", pmu.name), Some(own.terms.clone()))
+            }
+            _ if matches!(syntax.head, Head::Tracepoint { .. }) => ("tracefs".into(), None),
+            _ if word.is_empty() => ("the event string itself".into(), None),
+            _ => (BUILT_IN.into(), None),
+        };
+        let long = tabled.and_then(|tabled| tabled.long_description.as_deref());
+        let brief = Some(event.description.as_str()).filter(|text| !text.is_empty());
+        let opened = |counter: &Counter| Opened {
+            pmu: counter.pmu.to_string(),
+            cpus: counter.cpus(self.machine, None),
+            attr: counter.attr,
+        };
+        let is_total = matches!(event.source, Source::Clock(_)) || counters.iter().any(|c| !c.snapshot);
+        let for_perf = match tabled.is_some_and(|tabled| tabled.file.starts_with("pmu-events")) {
+            true => counters.iter().map(|counter| spelt_out(counter, &word)).collect::<Vec<_>>().join(","),
+            false => event.label.clone(),
+        };
+        EventFacts {
+            name: event.label.clone(),
+            description: long.or(brief).unwrap_or(legacy::describe(&word)).to_owned(),
+            defined_in,
+            terms,
+            unit: event.scale_unit.unit.clone(),
+            scale: event.scale_unit.scale,
+            series: SeriesName::new(&event.written, &event.scale_unit, is_total).full(Scope::Node),
+            counters: counters.iter().map(opened).collect(),
+            perf_command: (word != "busy_time")
+                .then(|| format!("perf stat -a -e {} -- sleep 1", quoted(&for_perf))),
+            unavailable: None,
+        }
+    }
+
+    /// One for each metric that `word` selects, and for each kind of core. `formulas` are the config's.
+    pub fn explain_metrics(
+        &self,
+        word: &str,
+        formulas: &'a [MetricDefinition],
+    ) -> Result<Vec<MetricFacts>, Unavailable> {
+        let (options, mut facts) = (Options { keep_repeats: true, ..Options::default() }, Vec::new());
+        let request = Request {
+            what: MetricChoice::Named(word.to_owned(), Modifiers::default()),
+            name: None,
+            scopes: [Scope::Node].into(),
+            place: Place::default(),
+        };
+        let selection = Selection { events: Vec::new(), metrics: vec![request], formulas: formulas.to_vec() };
+        let plan = compile(&selection, &options, self.machine, self.catalog).unwrap_or_default();
+        let mut context = Context::new(*self, formulas, &options);
+        for metric in self.select(word, formulas)? {
+            let is_its = |name: &String, pmu: &Option<String>| {
+                name.strip_prefix(&metric.name).is_some_and(|rest| rest.is_empty() || rest == "_0")
+                    && (pmu.is_none() || metric.pmu.is_none() || *pmu == metric.pmu)
+            };
+            let made = plan.outputs.iter().map(|output| (&output.asked, Ok(output)));
+            let skipped = plan.skipped.iter().map(|skipped| (&skipped.asked, Err(&skipped.why)));
+            for (asked, outcome) in
+                made.chain(skipped).filter(|(asked, _)| is_its(&asked.name, &asked.core_pmu))
+            {
+                let core_pmu = asked.core_pmu.clone();
+                let view =
+                    View { scope: Scope::Node, core_pmu, modifiers: Modifiers::default(), parameter: 0 };
+                let perf_knows_it = metric.origin > Origin::Portable;
+                facts.push(MetricFacts {
+                    name: asked.name.clone(),
+                    pmu: asked.core_pmu.clone().or(metric.pmu.clone()),
+                    description: metric.long_description.as_deref().unwrap_or(&metric.description).to_owned(),
+                    defined_in: metric.file.display().to_string(),
+                    groups: metric.groups.clone(),
+                    unit: metric.scale_unit.unit.clone(),
+                    scale: metric.scale_unit.scale,
+                    threshold: metric.threshold.clone(),
+                    series: SeriesName::new(&asked.name, &metric.scale_unit, false).full(Scope::Node),
+                    tree: tree(&mut context, metric, &view, &mut HashSet::new(), 0),
+                    perf_command: match perf_knows_it {
+                        true => Some(format!("perf stat -a -M {} -- sleep 1", quoted(&metric.name))),
+                        false => outcome.ok().map(|output| counting_command(output, &plan.counters)),
+                    },
+                    perf_knows_it,
+                    unavailable: outcome.err().cloned(),
+                });
+            }
+        }
+        Ok(facts)
+    }
+}
+
+const BUILT_IN: &str = "perf's built-in names";
+
+fn tree<'a>(
+    context: &mut Context<'a>,
+    metric: &'a MetricDefinition,
+    view: &View,
+    written: &mut HashSet<*const MetricDefinition>,
+    depth: usize,
+) -> Node {
+    let mut node = Node { name: metric.name.clone(), ..Node::default() };
+    if !written.insert(metric) || depth == MAX_DEPTH {
+        return Node {
+            note: Some(if depth == MAX_DEPTH { "nested too deep" } else { "see above" }.into()),
+            ..node
+        };
+    }
+    node.formula = metric.formula.clone().ok();
+    let Some(expr) = metric.formula.as_ref().ok().and_then(|text| context.parse(text, metric).ok()) else {
+        return node;
+    };
+    let mut seen = HashSet::new();
+    for name in expr.names().into_iter().map(|name| &name.text).filter(|name| seen.insert(*name)) {
+        node.operands.push(match context.referenced(name, metric, view) {
+            Some(inner) => tree(context, inner, view, written, depth + 1),
+            None => Node { name: name.clone(), note: Some(leaf(context, name, view)), ..Node::default() },
+        });
+    }
+    node
+}
+
+fn leaf(context: &mut Context, name: &str, view: &View) -> String {
+    let events = context.events(name, view).unwrap_or_default();
+    let own = events.iter().find(|event| event.core_pmu == view.core_pmu).or(events.first());
+    match own.map(|event| &event.source) {
+        None => "not on this machine".into(),
+        Some(Source::Clock(_)) => "a time, in seconds".into(),
+        Some(Source::Literal(_)) => "a fact about the machine".into(),
+        Some(Source::Latency(mean)) => format!("the table's mean latency, {mean}"),
+        Some(Source::Counters(counters)) => {
+            let more =
+                Some(counters.len() - 1).filter(|&more| more > 0).map(|more| format!(" and {more} more"));
+            format!("{}{}: {}", counters[0].pmu, more.unwrap_or_default(), counters[0].attr)
+        }
+    }
+}
