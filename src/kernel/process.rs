@@ -82,10 +82,7 @@ fn wait(pid: u32) -> io::Result<Exit> {
     // SAFETY: it holds only integers, and was zeroed.
     let usage = unsafe { usage.assume_init() };
     let duration = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
-    Ok(Exit {
-        status: ExitStatus::from_raw(status),
-        times: [usage.ru_utime, usage.ru_stime].map(duration),
-    })
+    Ok(Exit { status: ExitStatus::from_raw(status), times: [usage.ru_utime, usage.ru_stime].map(duration) })
 }
 
 /// A copy of a descriptor that the parent process left open.

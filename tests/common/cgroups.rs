@@ -48,7 +48,7 @@ impl Sandbox {
     }
 
     pub fn workload(&self, cgroup: &str, kind: &str, amount: usize) -> Command {
-        let program = Path::new(env!("CARGO_BIN_EXE_pmu-exporter")).with_file_name("examples/workload");
+        let program = super::workload();
         assert!(program.exists(), "run `cargo build --examples` first");
         let mut command = Command::new(program);
         command.arg(self.root.join(cgroup)).args([kind, &amount.to_string()]);

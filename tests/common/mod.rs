@@ -39,6 +39,10 @@ pub fn command(wrapper: &[&str]) -> Command {
     command
 }
 
+pub fn workload() -> PathBuf {
+    PathBuf::from(env!("CARGO_BIN_EXE_pmu-exporter")).with_file_name("examples/workload")
+}
+
 pub fn text(output: &Output) -> String {
     format!("{}{}", String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr))
 }

@@ -3,7 +3,7 @@ use std::{fs, os::unix::fs::PermissionsExt, process::Command};
 use crate::common::{binary, exporter::Exporter, have, have_root, have_tool};
 
 /// Runs as `nobody`, with the given capabilities, from a copy of the binary that `nobody` can reach.
-pub fn start_as_nobody(capabilities: &str, config: &str) -> Exporter {
+pub fn as_nobody(capabilities: &str) -> (Command, tempfile::TempDir) {
     let directory = tempfile::tempdir().unwrap();
     fs::set_permissions(directory.path(), fs::Permissions::from_mode(0o755)).unwrap();
     // A child process copies it, since a descriptor of ours that is open for writing could leak into a fork.
@@ -14,6 +14,11 @@ pub fn start_as_nobody(capabilities: &str, config: &str) -> Exporter {
     command.args(["--reuid=65534", "--regid=65534", "--clear-groups"]);
     command.args([format!("--inh-caps=-all{capabilities}"), format!("--ambient-caps=-all{capabilities}")]);
     command.arg(directory.path().join("exporter"));
+    (command, directory)
+}
+
+pub fn start_as_nobody(capabilities: &str, config: &str) -> Exporter {
+    let (command, _directory) = as_nobody(capabilities);
     Exporter::start(command, config)
 }
 

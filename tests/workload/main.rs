@@ -53,6 +53,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(Path::new(cgroup).join("cgroup.procs"), process::id().to_string())?;
     match kind.as_str() {
         "getppid" => (0..amount).for_each(|_| _ = black_box(rustix::process::getppid())),
+        // Nothing else calls it, so even a count for the whole machine is exact.
+        "getpriority" => (0..amount).for_each(|_| _ = black_box(rustix::process::getpriority_process(None))),
         "sleeps" => (0..amount).for_each(|_| thread::sleep(Duration::from_micros(50))),
         "faults" => {
             black_box(vec![0u8; amount * PAGE]).iter_mut().step_by(PAGE).for_each(|byte| *black_box(byte) = 1)

@@ -18,6 +18,9 @@ use crate::{
 /// A name, a unit and a formula, in which CLOCK is the clock of the target.
 type Ratio = (&'static str, &'static str, &'static str);
 
+const CPU_CLOCK: &str = r"cpu\-clock";
+const TASK_CLOCK: &str = r"task\-clock";
+
 /// Each adds one event to those before it, and so is printed beside that. The number is its row.
 const DEFAULT: [(usize, Ratio); 10] = [
     (3, ("CPUs_utilized", "1CPUs", "CLOCK / 1e9 / duration_time")),
@@ -136,7 +139,7 @@ impl Chooser<'_> {
             }
         }
         if choice.next_row() == 0 {
-            self.add_defaults(&mut choice, if of_tasks { r"task\-clock" } else { r"cpu\-clock" })?;
+            self.add_defaults(&mut choice, if of_tasks { TASK_CLOCK } else { CPU_CLOCK })?;
         }
         for (_, ratio) in DETAILS.into_iter().filter(|(level, _)| *level <= args.detailed) {
             choice.add_ratio(ratio, "", choice.next_row());
@@ -145,7 +148,11 @@ impl Chooser<'_> {
     }
 
     fn add_defaults(&self, choice: &mut Choice, clock: &str) -> Result<(), Failure> {
-        DEFAULT.into_iter().for_each(|(row, ratio)| choice.add_ratio(ratio, clock, row));
+        for (row, ratio) in DEFAULT {
+            // perf sorts the software events by name, so the CPUs' clock comes second.
+            let row = if clock == CPU_CLOCK && (1..=3).contains(&row) { row % 3 + 1 } else { row };
+            choice.add_ratio(ratio, clock, row);
+        }
         if self.machine.core_pmus().next().is_none() {
             // One row says that hardware events are not supported.
             choice.add_events("cpu-cycles")?;

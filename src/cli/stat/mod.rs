@@ -109,12 +109,9 @@ fn repeat(session: &mut Session) -> Result<i32, Failure> {
         let is_last = interrupted_by.is_some() || after.is_err() || times.len() == timing.repeat as usize;
         if is_last || timing.repeat == 0 {
             if timing.interval_print.is_none() {
+                let exit = run.exit.filter(|_| session.target == Target::Command);
                 let blocks = runs.blocks(&session.view, &session.pipeline, timing.repeat > 1);
-                session.printer.summary(
-                    &session.view,
-                    &blocks,
-                    &Summary { times: &times, exit: run.exit },
-                )?;
+                session.printer.summary(&session.view, &blocks, &Summary { times: &times, exit })?;
             }
             (runs, times) = Default::default();
         }

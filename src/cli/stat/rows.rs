@@ -31,7 +31,7 @@ pub struct Count {
     pub unit: String,
     /// Whether the value is a scaled count, and so has decimals.
     pub is_scaled: bool,
-    /// How many counters it sums. With none, the subject has no such row.
+    /// How many counters it sums. A supported event with none is not counted on this subject.
     pub counters: usize,
     /// Nanoseconds, summed over the counters.
     pub running: f64,
@@ -111,7 +111,7 @@ impl Table<'_> {
             value: Value::NotSupported,
             unit: String::new(),
             is_scaled: false,
-            counters: self.parts.len(),
+            counters: 0,
             running: 0.0,
             coverage: 1.0,
             deviation: None,
@@ -133,7 +133,7 @@ impl Table<'_> {
             ),
         };
         let value = match self.deriver.gauge(output.asked.scope, bound, self.parts) {
-            Ok(value) if times.running > 0.0 => Value::Counted(value * scale_unit.scale),
+            Ok(value) if times.running > 0.0 || value != 0.0 => Value::Counted(value * scale_unit.scale),
             Err(Absence::Fault(_)) => Value::NotSupported,
             _ => Value::NotCounted,
         };

@@ -108,7 +108,9 @@ impl View {
                 matches!(count.value, Value::Counted(value) if value != 0.0)
             }
             (Some(count), metric) if matches!(self.split, Split::Host(scope) if scope != Scope::Node) => {
-                count.counters > 0 || metric.as_ref().is_some_and(|metric| metric.value.is_some())
+                count.counters > 0
+                    || count.value == Value::NotSupported
+                    || metric.as_ref().is_some_and(|metric| metric.value.is_some())
             }
             (None, Some(metric)) if self.hides_zeros => metric.value.is_some(),
             _ => true,
