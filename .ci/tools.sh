@@ -40,13 +40,31 @@ need_python_linters() {
   PATH=$RIG_WORK/venv/bin:$PATH
 }
 
-# The peers of the benchmark, from newer suites than Debian 12's. Sets PERF and NODE_EXPORTER.
-need_peers() {
-  local debs=$PMU_EXPORTER_RIGS/rigs/debs.sh libraries=$RIG_WORK/perf73/usr/lib/x86_64-linux-gnu
-  [[ -x $RIG_WORK/perf73/usr/bin/perf ]] || "$debs" --deps trixie-backports amd64 "$RIG_WORK/perf73" linux-perf libc6
-  export NODE_EXPORTER=$RIG_WORK/node-exporter/usr/bin/prometheus-node-exporter
-  [[ -x $NODE_EXPORTER ]] || "$debs" sid amd64 "$RIG_WORK/node-exporter" prometheus-node-exporter
+need_helm() {
+  [[ -x $RIG_WORK/helm/bin/helm ]] || micromamba create -q -y -p "$RIG_WORK/helm" -c conda-forge kubernetes-helm
+  PATH=$RIG_WORK/helm/bin:$PATH
+  helm version --short
+}
+
+# The perf whose behaviour is the reference, which is newer than Debian 12's. Sets PERF to its command line.
+need_perf() {
+  local libraries=$RIG_WORK/perf73/usr/lib/x86_64-linux-gnu
+  [[ -x $RIG_WORK/perf73/usr/bin/perf ]] ||
+    "$PMU_EXPORTER_RIGS/rigs/debs.sh" --deps trixie-backports amd64 "$RIG_WORK/perf73" linux-perf libc6
   export PERF="$libraries/ld-linux-x86-64.so.2 --library-path $libraries $RIG_WORK/perf73/usr/bin/perf"
+  $PERF --version
+}
+
+need_node_exporter() {
+  export NODE_EXPORTER=$RIG_WORK/node-exporter/usr/bin/prometheus-node-exporter
+  [[ -x $NODE_EXPORTER ]] || "$PMU_EXPORTER_RIGS/rigs/debs.sh" sid amd64 "$RIG_WORK/node-exporter" prometheus-node-exporter
+  "$NODE_EXPORTER" --version | sed -n 1p
+}
+
+need_cargo_fuzz() {
+  need_packages g++
+  [[ -x $RIG_WORK/fuzz/bin/cargo-fuzz ]] || cargo install -q --locked --root "$RIG_WORK/fuzz" cargo-fuzz
+  PATH=$RIG_WORK/fuzz/bin:$PATH
 }
 
 # Grafana's schema and chart libraries, and a browser to draw with. Needs Node.js 20 or later.

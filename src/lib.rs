@@ -38,6 +38,9 @@ mod daemon;
 
 mod cli;
 
+#[cfg(fuzzing)]
+pub mod fuzz;
+
 #[cfg(test)]
 mod testing;
 

@@ -25,6 +25,7 @@ for way; do
   deb)
     dpkg-deb -x "$(config/debian/build.sh)" "$scratch/deb"
     serves "$scratch/deb/usr/bin/pmu-exporter" --config "$scratch/deb/etc/pmu-exporter/config.yaml"
+    ls "$scratch"/deb/usr/share/{man/man1,bash-completion/completions,zsh/vendor-completions,fish/vendor_completions.d}/*pmu-exporter*
     sed "s|/usr/bin/pmu-exporter|$scratch/deb&|" "$scratch/deb/lib/systemd/system/pmu-exporter.service" >"$scratch/pmu-exporter.service"
     complaints=$(systemd-analyze verify "$scratch/pmu-exporter.service" 2>&1)
     if grep pmu-exporter <<<"$complaints"; then exit 1; fi
