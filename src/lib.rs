@@ -38,6 +38,7 @@ mod daemon;
 
 mod cli;
 
+/// Exists only in the builds of `cargo fuzz`.
 #[cfg(fuzzing)]
 pub mod fuzz;
 

@@ -43,11 +43,13 @@ enum Rendering {
     Page,
 }
 
+type Renderings = Vec<(Rendering, Body)>;
+
 pub struct Routes {
     pub sampler: Handle,
     pub web: Web,
     /// What the latest snapshot was rendered as, so that a storm of scrapes costs one encoding.
-    rendered: Mutex<(Weak<Snapshot>, Vec<(Rendering, Body)>)>,
+    rendered: Mutex<(Weak<Snapshot>, Renderings)>,
 }
 
 fn with(mut response: Response, name: HeaderName, value: &'static str) -> Response {
