@@ -1,6 +1,6 @@
 //! The counters that run on each CPU whoever is using it.
 
-use std::{collections::BTreeMap, path::Path, time::Duration};
+use std::{cell::LazyCell, collections::BTreeMap, path::Path, time::Duration};
 
 use rustix::io::Errno;
 
@@ -13,7 +13,11 @@ use super::{
 use crate::{
     cgroup::hierarchy::tick_nanoseconds,
     kernel::perf::Target,
-    machine::{cpuset::CpuSet, files, pmu::PmuKind, topology::Cpu},
+    machine::{
+        files,
+        pmu::PmuKind,
+        topology::{self, Cpu},
+    },
 };
 
 #[derive(Default)]
@@ -84,7 +88,11 @@ impl Host {
         self.cpus.values_mut().flat_map(|(_, site)| &mut site.units)
     }
 
-    pub fn read(&mut self, setup: &Setup, online: &CpuSet, now: Duration, elapsed: Duration) -> Troubles {
+    pub fn read(&mut self, setup: &Setup, now: Duration, elapsed: Duration) -> Troubles {
+        // Most readings do not need it.
+        let online = LazyCell::new(|| {
+            topology::online(&setup.roots.sys).unwrap_or_else(|| setup.machine.topology.online())
+        });
         let times = if setup.reads_clocks { cpu_times(&setup.roots.proc) } else { BTreeMap::new() };
         let (mut troubles, mut words) = (Troubles::default(), Vec::new());
         let elapsed = elapsed.as_nanos() as u64;

@@ -23,7 +23,7 @@ use crate::{
     cgroup::{hierarchy::Hierarchy, watch::Change},
     config::DutyCycle,
     kernel::{bpf::Hook, descriptors::Descriptors},
-    machine::{Machine, cpuset::CpuSet, files::Roots, topology},
+    machine::{Machine, cpuset::CpuSet, files::Roots},
     plan::layout::{Audience, Layout},
 };
 
@@ -115,9 +115,7 @@ impl Collector {
 
     pub fn read(&mut self, now: Duration) {
         let elapsed = now.saturating_sub(std::mem::replace(&mut self.read_at, now));
-        let online =
-            topology::online(&self.setup.roots.sys).unwrap_or_else(|| self.setup.machine.topology.online());
-        let troubles = self.host.read(&self.setup, &online, now, elapsed);
+        let troubles = self.host.read(&self.setup, now, elapsed);
         self.read_errors += troubles.read_errors + self.cgroups.read(&self.setup, &self.host, now);
         if !troubles.dissolved.is_empty() {
             let cpus: CpuSet = troubles.dissolved.iter().copied().collect();
@@ -125,7 +123,7 @@ impl Collector {
             self.host.close_on(&self.setup, &troubles.dissolved);
             self.cgroups.sites().for_each(|site| site.units.retain(|unit| !cpus.contains(unit.cpu)));
             self.sync(now);
-            self.host.read(&self.setup, &online, now, Duration::ZERO);
+            self.host.read(&self.setup, now, Duration::ZERO);
         }
         if !self.cgroups.is_in_step_with_duty_cycle(&self.setup, now) {
             self.cgroups.sync(&self.setup, &self.host, now);

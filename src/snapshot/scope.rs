@@ -29,7 +29,7 @@ pub struct Series<'a> {
 }
 
 /// What one output gave, by subject.
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct Results {
     values: Vec<(usize, f64)>,
     verdicts: Vec<(usize, f64)>,
@@ -83,12 +83,14 @@ impl Results {
 
 pub fn series<'a>(scope: Scope, outputs: &[(&'a Output, &Binding)], collector: &Collector) -> Series<'a> {
     let (mut deriver, mut owners) = (Deriver::new(collector), Owners::default());
-    let mut results = vec![Results::default(); outputs.len()];
+    let subjects = collector.subjects(scope);
+    let empty = |_| Results { values: Vec::with_capacity(subjects.len()), ..Results::default() };
+    let mut results: Vec<_> = outputs.iter().map(empty).collect();
     let slots = outputs.iter().flat_map(|(_, binding)| binding.value.iter().flatten());
     let mut windows: BTreeMap<_, Option<Tally>> = slots.map(|&slot| (slot, None)).collect();
-    let mut coverages = Vec::new();
+    let mut coverages = Vec::with_capacity(subjects.len());
     // A subject at a time: with thousands of cgroups, fetching a row costs more than all that is done with it.
-    for (index, subject) in collector.subjects(scope).iter().enumerate() {
+    for (index, subject) in subjects.iter().enumerate() {
         owners
             .push(&subject.labels, subject.parts.iter().map(|part| part.row.born).min().unwrap_or_default());
         for (results, (output, binding)) in results.iter_mut().zip(outputs) {

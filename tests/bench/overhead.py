@@ -58,7 +58,11 @@ def measure(tool: str, root: Path, count: int, perf_command: list[str], first_ro
     def record(figure: str, value: float) -> None:
         samples[figure, tool, count].append(value)
 
-    samples["switch", "nothing", 0].append(switch_ns(root, 3))
+    samples["switch", "nothing", count].append(switch_ns(root, 6 if count < 10_000 else 1))
+    if tool == "bpf of ten":
+        with exporter(root, "bpf", include="?"):
+            record("switch", switch_ns(root, 12))
+        return
     with perf(perf_command, root, count) if tool == "perf" else exporter(root, tool, most=max(count, 2000)) as it:
         if isinstance(it, Server) and it.scrape().count(b"\npmu_cgroup_page_faults_total") != count:
             raise RuntimeError("not every cgroup is counted")
@@ -77,7 +81,7 @@ def measure(tool: str, root: Path, count: int, perf_command: list[str], first_ro
 def report() -> bool:
     def of(figure: str, tool: str, count: int) -> float:
         if figure == "switch":
-            return min(samples[figure, tool, count]) - min(samples[figure, "nothing", 0])
+            return min(samples[figure, tool, count]) - min(samples[figure, "nothing", count])
         return statistics.median(samples[figure, tool, count])
 
     def beside(figure: str, count: int, tool: str, other: int) -> tuple[float, float]:
@@ -87,7 +91,7 @@ def report() -> bool:
         ("CPU ms for a scrape against perf's interval, 100 cgroups", beside("cpu", 100, "perf", 100), 1 / 5),
         ("The same, 1,000 cgroups", beside("cpu", 1000, "perf", 1000), 1 / 50),
         ("ns added to a switch between cgroups against perf's", beside("switch", 100, "perf", 100), 0.4),
-        ("That time, 1,000 cgroups against 10", beside("switch", 1000, "bpf", 10), 1.15),
+        ("That time, 1,000 cgroups against 10", beside("switch", 1000, "bpf of ten", 1000), 1.15),
         ("RSS MB against node_exporter's, 100 cgroups", beside("rss", 100, "node_exporter", 100), 1 / 2),
         ("Descriptors, 10,000 cgroups against 10", beside("descriptors", 10_000, "bpf", 10), 1),
         ("CPU ms for a scrape, 10,000 cgroups against 1,000", beside("cpu", 10_000, "bpf", 1000), 10),
@@ -117,7 +121,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     for count in (10, 100, 1000, 10_000):
-        tools = TOOLS if count in (100, 1000) else ["bpf"]
+        # Ten of the thousand are watched in the same rounds, so that both figures have the same load and noise.
+        tools = {100: TOOLS, 1000: ["bpf of ten", *TOOLS]}.get(count, ["bpf"])
         with busy_cgroups(count, wake_every_ms=500 if count < 10_000 else 900) as root:
             for turn in range(args.rounds):
                 for tool in tools[turn % len(tools) :] + tools[: turn % len(tools)]:

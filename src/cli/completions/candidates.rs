@@ -101,7 +101,7 @@ pub fn events_and_metrics() -> ArgValueCompleter {
 
 pub fn filters() -> ArgValueCompleter {
     completer(|typed| {
-        let kinds = list::KINDS.into_iter().map(|kind| (kind.to_owned(), "a kind".to_owned()));
+        let kinds = list::filter::KINDS.into_iter().map(|kind| (kind.to_owned(), "a kind".to_owned()));
         Some(kinds.chain(all_names(typed).filter(|_| !typed.is_empty()).into_iter().flatten()).collect())
     })
 }
