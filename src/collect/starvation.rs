@@ -43,12 +43,22 @@ impl Collector {
     /// The groups that starve on most CPUs, so that the cause is the machine's and not one CPU's.
     pub fn starved_groups(&self) -> Vec<usize> {
         let patience = patience(&self.setup.layout);
-        let mut votes = BTreeMap::<usize, isize>::new();
-        for unit in self.host_units().chain(self.cgroup_units()) {
-            *votes.entry(unit.group).or_default() +=
+        if self.host_units().chain(self.cgroup_units()).all(|unit| unit.waiting() < patience) {
+            return Vec::new();
+        }
+        // The host and each kind of cgroup may open different parts of a group, and one part running says
+        // nothing of another. So each has a vote of its own.
+        let slots = |unit: &Unit| unit.members.iter().map(|member| member.slot).collect::<Vec<_>>();
+        let of_cgroups = self.cgroup_units().map(|unit| (unit, Some(slots(unit))));
+        let mut votes = BTreeMap::<_, isize>::new();
+        for (unit, part) in self.host_units().map(|unit| (unit, None)).chain(of_cgroups) {
+            *votes.entry((unit.group, part)).or_default() +=
                 if unit.waiting() >= patience { 1 } else { -isize::from(unit.just_ran()) };
         }
-        votes.into_iter().filter(|&(_, lead)| lead > 0).map(|(group, _)| group).collect()
+        let mut starved: Vec<_> =
+            votes.into_iter().filter(|&(_, lead)| lead > 0).map(|((group, _), _)| group).collect();
+        starved.dedup();
+        starved
     }
 
     /// Reopens each starved host unit as single events, which need only one free counter.

@@ -143,3 +143,19 @@ fn doctor_reports_counters_metrics_and_fixes() {
     let report = doctor(&machine);
     assert!(!works(&report) && report["problems"].to_string().contains("EACCES"));
 }
+
+/// Skylake's topdown has other events for a cgroup than for the host, so each opens its own part of a group.
+#[test]
+fn a_starved_group_is_regrouped_although_another_part_of_it_runs() {
+    let mut machine = Machine::new("skylakex");
+    machine.set("watchdog=1");
+    let wanted = "events: [cycles, instructions]\nmetrics: [ipc, frequency, topdown_l1, topdown_memory_bound, llc_mpki, branch_mpki]";
+    let exporter = Exporter::start(
+        machine.command(),
+        &format!("per: [node, cgroup]\n{wanted}\n{}", machine.cgroups(&["a"])),
+    );
+    until(&mut machine, &exporter, "regrouping", |scrape| {
+        has_everything(scrape) && scrape.has("pmu_cgroup_ipc")
+    });
+    assert!(!exporter.log().contains("splitting"), "{}", exporter.log());
+}
