@@ -32,7 +32,7 @@ pub fn main() -> ExitCode {
     let Cli { command, global } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let mut command = command.unwrap_or(Command::Serve);
     if let (Command::Stat(args), Some((_, matches))) = (&mut command, matches.subcommand()) {
-        args.note_order(matches);
+        args.finish(matches);
     }
     drop(matches);
     start_logging(&global, &command);

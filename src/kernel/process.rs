@@ -1,16 +1,16 @@
 //! Runs a command that waits before its exec, so that counters can be opened for it.
 
 use std::{
-    ffi::OsString,
+    ffi::{CString, OsString},
     fs::File,
     io::{self, PipeWriter, Read, Write},
     mem::MaybeUninit,
     os::{
-        fd::{AsRawFd, BorrowedFd, RawFd},
-        unix::process::{CommandExt, ExitStatusExt},
+        fd::{BorrowedFd, RawFd},
+        unix::{ffi::OsStrExt, process::ExitStatusExt},
     },
-    process::{Command, ExitStatus},
-    thread,
+    process::ExitStatus,
+    ptr, thread,
     time::Duration,
 };
 
@@ -37,31 +37,39 @@ impl Gate {
         open_files: Rlimit,
         ended: impl FnOnce(io::Result<Exit>) + Send + 'static,
     ) -> io::Result<Self> {
-        let ((mut hears, tells), (waits, latch)) = (io::pipe()?, io::pipe()?);
-        let inherited_latch = latch.as_raw_fd();
-        let wait_at_the_gate = move || {
-            // SAFETY: this is the child's own copy, which nothing else there uses.
-            unsafe { libc::close(inherited_latch) };
-            setrlimit(Resource::Nofile, open_files)?;
-            (&tells).write_all(&std::process::id().to_ne_bytes())?;
-            if (&waits).read_exact(&mut [0]).is_err() {
-                // SAFETY: it only ends the process, whose parent has given up or died.
-                unsafe { libc::_exit(127) };
+        let words = [program].into_iter().chain(arguments).map(|word| CString::new(word.as_bytes()));
+        let words = words.collect::<Result<Vec<_>, _>>()?;
+        let pointers: Vec<_> = words.iter().map(|word| word.as_ptr()).chain([ptr::null()]).collect();
+        let ((mut failures, mut failed), (mut waits, latch)) = (io::pipe()?, io::pipe()?);
+        // Not `Command::spawn`, which wakes at the exec and so takes the CPU from what is being counted.
+        // SAFETY: until its exec the child only makes system calls; it neither allocates nor locks.
+        let pid = unsafe { libc::fork() };
+        if pid == 0 {
+            drop(latch);
+            let _ = setrlimit(Resource::Nofile, open_files);
+            if waits.read_exact(&mut [0]).is_ok() {
+                // SAFETY: `pointers` are to C strings, and end with a null. Rust's runtime ignores SIGPIPE, and
+                // the command must not inherit that.
+                unsafe {
+                    libc::signal(libc::SIGPIPE, libc::SIG_DFL);
+                    libc::execvp(pointers[0], pointers.as_ptr());
+                }
+                let _ =
+                    failed.write_all(&io::Error::last_os_error().raw_os_error().unwrap_or(0).to_ne_bytes());
             }
-            Ok(())
-        };
-        let mut command = Command::new(program);
-        // SAFETY: the closure only makes system calls; it neither allocates nor locks.
-        unsafe { command.args(arguments).pre_exec(wait_at_the_gate) };
-        // `spawn` returns only after the exec.
+            // SAFETY: it only ends the process.
+            unsafe { libc::_exit(127) };
+        }
+        let pid = u32::try_from(pid).map_err(|_| io::Error::last_os_error())?;
+        drop(failed);
         thread::Builder::new().spawn(move || {
-            let spawned = command.spawn();
-            drop(command);
-            ended(spawned.and_then(|child| wait(child.id())));
+            let (exit, mut errno) = (wait(pid), [0; 4]);
+            ended(match failures.read_exact(&mut errno) {
+                Ok(()) => Err(io::Error::from_raw_os_error(i32::from_ne_bytes(errno))),
+                Err(_) => exit,
+            });
         })?;
-        let mut pid = [0; 4];
-        hears.read_exact(&mut pid).map_err(|_| io::Error::other("the process could not be forked"))?;
-        Ok(Self { pid: u32::from_ne_bytes(pid), latch })
+        Ok(Self { pid, latch })
     }
 
     pub fn open(mut self) {

@@ -10,7 +10,7 @@ use super::{
     lower::{Lowering, too_large},
     naming::SeriesName,
     program::{Program, Step},
-    resolve::{Event, Source},
+    resolve::{Clock, Event, Source},
     skipped::{Reason, Unavailable},
 };
 use crate::{
@@ -23,7 +23,7 @@ use crate::{
         request::{MetricChoice, Request, Selection, name_needs_one},
         value::Scope,
     },
-    machine::{Machine, pmu::PmuKind, topology::Cpu},
+    machine::{Machine, cpuset::CpuSet, pmu::PmuKind, topology::Cpu},
     syntax::{event::Item, modifiers::Modifiers},
 };
 
@@ -319,11 +319,20 @@ impl<'a> Compiler<'a> {
         })
     }
 
-    /// Shared hardware can be reported only for a scope that is at least as wide as what it counts.
+    /// What is counted for several CPUs at once can be reported only for a scope that is at least as wide.
     fn check_scope(&self, formula: &Formula, scope: Scope) -> Result<(), Unavailable> {
         let machine = self.context.encoder.machine;
         let part = |cpu: &Cpu| scope.part(cpu);
         for operand in &formula.operands {
+            let is_from_cpu_stat =
+                matches!(operand, Operand::Clock(Clock::User | Clock::System, _)) && !scope.is_host();
+            let leaves_cpus_out =
+                |chosen: &CpuSet| machine.topology.cpus.iter().any(|cpu| !chosen.contains(cpu.number));
+            if is_from_cpu_stat && self.context.options.cpus.as_ref().is_some_and(leaves_cpus_out) {
+                let detail =
+                    "a cgroup's user and system time cover all CPUs, not only the chosen; use busy_time";
+                return Err(Reason::WrongScope.because(detail));
+            }
             let counters = || operand.counters().iter().map(|&id| &self.context.counters[id]);
             let Some((first, name)) = counters().next() else { continue };
             let cpus = |allowed| {

@@ -43,7 +43,8 @@ def perf(command: list[str], root: Path, count: int) -> Iterator[Process]:
     output = Path(f"/dev/shm/{root.name}.csv")
     flags = ["stat", "-a", "-x,", "-I", "1000", "-o", str(output), "-e", EVENTS, "--for-each-cgroup", cgroups]
     try:
-        with running([*command, *flags]) as process:
+        # perf mounts tracefs if it finds none.
+        with running(["unshare", "--mount", *command, *flags]) as process:
             while not (output.exists() and "cpu-clock" in output.read_text()):
                 if process.poll() is not None:
                     raise RuntimeError("perf stopped")

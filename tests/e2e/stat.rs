@@ -8,7 +8,7 @@ use std::{
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use crate::{
-    common::{cgroups::Sandbox, command, have_root, text, workload},
+    common::{cgroups::Sandbox, command, have, have_root, text, workload},
     privileges::{as_nobody, can_drop_privileges},
 };
 
@@ -56,6 +56,7 @@ fn flags_that_contradict_each_other_are_refused_before_the_command_runs() {
         ("--per-thread", "needs -p, -t or -a"),
         ("-e cs -G /", "use -a or -C"),
         ("-a -e cs -G no/such/cgroup", "cgroup"),
+        ("-a -e {cs,faults} -G /,.", "split the group"),
         ("-a -A --per-core", "cannot be used with"),
         ("-I 10 --timeout 100", "cannot be used with"),
         ("--table", "add -r"),
@@ -215,5 +216,31 @@ fn both_engines_count_each_cgroup_and_its_name_stays_one_field() {
         let [first, second] = printed.lines().collect::<Vec<_>>()[..] else { panic!("{printed}") };
         assert!(first.starts_with("100") && first.contains("/a;b\";"), "{printed}");
         assert!(second.starts_with("200") && second.contains("/c;"), "{printed}");
+    }
+}
+
+#[test]
+fn a_command_outlives_the_reader_of_its_counts() {
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let mut stat = command(&[]);
+    stat.args(["stat", "-e", "duration_time", "-I", "1", "sh", "-c", "sleep 0.1; exit 3"]);
+    assert_eq!(stat.stderr(writer).status().unwrap().code(), Some(3));
+    // Nor does it inherit the ignored SIGPIPE of Rust's runtime.
+    assert_eq!(self::stat("-n", &["sh", "-c", "kill -PIPE $$"]).status.code(), Some(141));
+}
+
+#[test]
+fn a_ratio_of_the_default_set_can_be_named() {
+    if have_root() {
+        assert_eq!(fields(&stat("-x, -M cpus_utilized", &["true"]))[0][6], "CPUs  CPUs_utilized");
+    }
+}
+
+#[test]
+fn a_cgroups_user_time_is_not_passed_off_as_that_of_some_cpus() {
+    if have_root() && have(std::thread::available_parallelism().unwrap().get() > 1, "two CPUs") {
+        let rows = fields(&stat("-x, -C 0 -e cs,user_time --for-each-cgroup /", &["true"]));
+        assert_eq!(rows[1][..3], ["<not supported>", "", "user_time"]);
     }
 }

@@ -136,7 +136,7 @@ fn fish_and_zsh_take_their_scripts() {
             "pmu-exporter completions fish | source; complete -C 'pmu-exporter stat -e cs,major'",
         );
         assert_eq!(fish, "cs,major-faults\tPage faults that waited for I/O.\n");
-        let zsh = "autoload compinit; compinit -uD; source <(pmu-exporter completions zsh); echo $_comps[pmu-exporter]";
+        let zsh = "autoload compinit; compinit -u -D; source <(pmu-exporter completions zsh); echo $_comps[pmu-exporter]";
         assert_eq!(shell("zsh", zsh), "_pmu-exporter\n");
     }
 }

@@ -9,4 +9,5 @@ mod common;
 mod faults;
 mod machine;
 mod portable;
+mod stat;
 mod tables;

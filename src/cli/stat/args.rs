@@ -51,7 +51,10 @@ pub struct ChoiceArgs {
     /// On a hybrid CPU, count only this kind of core, such as core or atom
     #[arg(long, value_name = "TYPE")]
     pub cputype: Option<String>,
-    /// Count nothing, and only time the command
+    /// Count only in user space
+    #[arg(long)]
+    pub all_user: bool,
+    /// Leave out the default events, and only time the command
     #[arg(short, long)]
     pub null: bool,
     /// Count each event of a metric by itself
@@ -95,6 +98,9 @@ pub struct TargetArgs {
     /// Do not count child processes and new threads
     #[arg(short = 'i', long)]
     pub no_inherit: bool,
+    /// The default
+    #[arg(long, hide = true, overrides_with = "no_inherit")]
+    inherit: bool,
 }
 
 #[derive(Debug, Args)]
@@ -124,7 +130,7 @@ pub struct AggregationArgs {
 #[command(next_help_heading = "Timing")]
 pub struct TimingArgs {
     /// Print the counts of every MS milliseconds
-    #[arg(short = 'I', long, value_name = "MS", value_parser = value_parser!(u64).range(1..=MAX_MILLISECONDS))]
+    #[arg(short = 'I', long, value_name = "MS", value_parser = value_parser!(u64).range(..=MAX_MILLISECONDS))]
     pub interval_print: Option<u64>,
     /// Stop after N intervals
     #[arg(long, value_name = "N", requires = "interval_print")]
@@ -133,7 +139,7 @@ pub struct TimingArgs {
     #[arg(long, requires = "interval_print")]
     pub interval_clear: bool,
     /// Stop after MS milliseconds, and end the command
-    #[arg(long, value_name = "MS", conflicts_with = "interval_print", value_parser = value_parser!(u64).range(10..=MAX_MILLISECONDS))]
+    #[arg(long, value_name = "MS", conflicts_with = "interval_print", value_parser = value_parser!(u64).range(..=MAX_MILLISECONDS))]
     pub timeout: Option<u64>,
     /// Leave out the first MS milliseconds
     #[arg(short = 'D', long, value_name = "MS", value_parser = value_parser!(u64).range(..=MAX_MILLISECONDS))]
@@ -179,6 +185,9 @@ pub struct OutputArgs {
     /// Print multiplexed counts as they are, not scaled to the whole time
     #[arg(long)]
     pub no_scale: bool,
+    /// The default
+    #[arg(long, hide = true, overrides_with = "no_scale")]
+    scale: bool,
     /// Print only metrics, in columns
     #[arg(long)]
     pub metric_only: bool,
@@ -188,8 +197,11 @@ pub struct OutputArgs {
 }
 
 impl StatArgs {
-    /// The meaning of -G depends on where it stands among the -e.
-    pub fn note_order(&mut self, matches: &ArgMatches) {
+    /// What clap cannot say: a time of 0 means none, and -G depends on where it stands among the -e.
+    pub fn finish(&mut self, matches: &ArgMatches) {
+        for time in [&mut self.timing.interval_print, &mut self.timing.timeout, &mut self.timing.delay] {
+            time.take_if(|time| *time == 0);
+        }
         let positions = |id| matches.indices_of(id).into_iter().flatten();
         let events_before = |cgroup| positions("event").filter(|&event| event < cgroup).count();
         self.target.events_before = positions("cgroup").map(events_before).collect();

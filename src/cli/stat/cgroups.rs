@@ -72,6 +72,12 @@ fn per_event(root: &Path, flags: &TargetArgs, choice: &Choice) -> Result<Vec<Sec
         let (names, mut position): (Vec<_>, _) = (list.split(',').collect(), 0);
         for request in covered {
             let name = if let [only] = names[..] { only } else { names.get(position).copied().unwrap_or("") };
+            if names.iter().skip(position).take(request.what.members.len()).any(|other| *other != name) {
+                return Err(format!(
+                    "-G {list} gives the events of one {{group}} different cgroups; split the group"
+                )
+                .into());
+            }
             sections.push(named(root, name, Some(request.place.clone()))?);
             position += request.what.members.len();
         }

@@ -103,6 +103,10 @@ impl Choice {
         let own = MetricDefinition::own(name, &formula.replace("CLOCK", clock));
         self.selection.metrics.push(Self::request(MetricChoice::Formula(self.selection.formulas.len()), row));
         self.selection.formulas.push(MetricDefinition { scale_unit: ScaleUnit::parse(unit), ..own });
+    }
+
+    fn add_optional(&mut self, ratio: Ratio, clock: &str, row: usize) {
+        self.add_ratio(ratio, clock, row);
         self.optional.push(Place::default().index(row));
     }
 }
@@ -110,10 +114,7 @@ impl Choice {
 impl Chooser<'_> {
     pub fn choose(&self, of_tasks: bool) -> Result<Choice, Failure> {
         let (args, mut choice) = (&self.args.choice, Choice::default());
-        if args.null {
-            choice.add_events("duration_time")?;
-            return Ok(choice);
-        }
+        let clock = if of_tasks { TASK_CLOCK } else { CPU_CLOCK };
         choice.selection.formulas = self.formulas.to_vec();
         for text in &args.event {
             choice.add_events(text)?;
@@ -121,7 +122,12 @@ impl Chooser<'_> {
         }
         for text in &args.metrics {
             let metrics = parse_metric_list(text).map_err(|mistake| mistake.render(text, None))?;
-            metrics.into_iter().for_each(|metric| choice.add_metric(metric));
+            for metric in metrics {
+                match self.own_ratio(&metric) {
+                    Some(ratio) => choice.add_ratio(ratio, clock, choice.next_row()),
+                    None => choice.add_metric(metric),
+                }
+            }
         }
         if args.transaction {
             if !self.core_has("cycles-t") {
@@ -129,7 +135,7 @@ impl Chooser<'_> {
                     "-T needs a CPU with transactional memory (Intel TSX), and this one has none".into()
                 );
             }
-            TRANSACTIONS.into_iter().for_each(|ratio| choice.add_ratio(ratio, "", choice.next_row()));
+            TRANSACTIONS.into_iter().for_each(|ratio| choice.add_optional(ratio, "", choice.next_row()));
         }
         if let Some(deepest) = args.topdown_level() {
             // A tree needs the levels above, and perf's columns have only the one.
@@ -138,11 +144,14 @@ impl Chooser<'_> {
                 choice.add_named(&self.topdown_group(level)?);
             }
         }
-        if choice.next_row() == 0 {
-            self.add_defaults(&mut choice, if of_tasks { TASK_CLOCK } else { CPU_CLOCK })?;
+        match choice.next_row() {
+            // A plan needs something, and this takes no counter.
+            0 if args.null => choice.add_events("duration_time")?,
+            0 => self.add_defaults(&mut choice, clock)?,
+            _ => {}
         }
         for (_, ratio) in DETAILS.into_iter().filter(|(level, _)| *level <= args.detailed) {
-            choice.add_ratio(ratio, "", choice.next_row());
+            choice.add_optional(ratio, "", choice.next_row());
         }
         Ok(choice)
     }
@@ -151,7 +160,7 @@ impl Chooser<'_> {
         for (row, ratio) in DEFAULT {
             // perf sorts the software events by name, so the CPUs' clock comes second.
             let row = if clock == CPU_CLOCK && (1..=3).contains(&row) { row % 3 + 1 } else { row };
-            choice.add_ratio(ratio, clock, row);
+            choice.add_optional(ratio, clock, row);
         }
         if self.machine.core_pmus().next().is_none() {
             // One row says that hardware events are not supported.
@@ -162,6 +171,21 @@ impl Chooser<'_> {
             choice.add_named(&self.topdown_group(1)?);
         }
         Ok(())
+    }
+
+    /// What the default output prints can be asked for by name, even without the tables that define it.
+    fn own_ratio(&self, metric: &MetricChoice) -> Option<Ratio> {
+        let MetricChoice::Named(word, modifiers) = metric else { return None };
+        let is_defined =
+            self.formulas.iter().chain(&self.catalog.metrics).any(|metric| metric.answers_to(word));
+        let mut ratios = DEFAULT
+            .map(|(_, ratio)| ratio)
+            .into_iter()
+            .chain(DETAILS.map(|(_, ratio)| ratio))
+            .chain(TRANSACTIONS);
+        ratios
+            .find(|(name, ..)| name.eq_ignore_ascii_case(word))
+            .filter(|_| !is_defined && *modifiers == Modifiers::default())
     }
 
     fn core_has(&self, event: &str) -> bool {
@@ -178,9 +202,9 @@ impl Chooser<'_> {
         let deepest = (1..10).take_while(|level| exists(&format!("{family}{level}"))).count();
         match (usize::from(level) <= deepest, &self.catalog.kernel_tables) {
             (true, _) => Ok(format!("{family}{level}")),
-            (false, Some(_)) => Err(format!("topdown has {deepest} levels on this CPU; lower --td-level").into()),
+            (false, Some(_)) => Err(format!("topdown ends at level {deepest} on this CPU; lower --td-level").into()),
             (false, None) => Err(format!(
-                "the portable topdown has {deepest} levels; for more, install the kernel's with `pmu-exporter tables import`"
+                "the portable topdown ends at level {deepest} here; for any more, install the kernel's with `pmu-exporter tables import`"
             )
             .into()),
         }

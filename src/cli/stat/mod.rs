@@ -54,7 +54,7 @@ fn open<'a>(global: &Global, args: &'a StatArgs) -> Result<Session<'a>, Failure>
     // Both come first: counters raise the limit, and take the free descriptors.
     let (open_files, inherited) = (getrlimit(Resource::Nofile), print::sink::inherited(&args.output)?);
     let Request { environment, config, prepared, target, sections, optional } = Request::new(global, args)?;
-    let sink = print::sink::open(&args.output, inherited)?;
+    let sink = print::sink::open(args, inherited)?;
     let mut printer = Printer::new(args, sink, target.title(args), &prepared, &optional);
     printer.plan(&prepared)?;
 
@@ -78,7 +78,7 @@ fn open<'a>(global: &Global, args: &'a StatArgs) -> Result<Session<'a>, Failure>
         optional,
         thread_names: HashMap::new(),
         hides_zeros: target == Target::EveryThread,
-        hides_all: args.choice.null,
+        hides_all: args.choice.null && args.choice.event.is_empty() && pipeline.plan.counters.is_empty(),
     };
     let mut session =
         Session { args, target, pipeline, view, printer, watch: Watch::new(open_files)?, epoch };

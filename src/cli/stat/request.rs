@@ -42,6 +42,7 @@ fn options(args: &StatArgs, machine: &Machine) -> Result<Options, Failure> {
         no_thresholds: args.choice.metric_no_threshold || args.output.field_separator.is_some(),
         no_grouping: args.choice.metric_no_group,
         no_merging: args.choice.metric_no_merge,
+        user_only: args.choice.all_user,
         unscaled: args.output.no_scale,
         core_pmu: args.choice.cputype.as_ref().map(core_pmu).transpose()?,
         ..Options::default()
@@ -119,6 +120,8 @@ fn refuse_mistakes(prepared: &Prepared, optional: &[Place]) -> Result<(), Failur
     let is_mistake = |Skipped { asked, why }: &&Skipped| match asked.is_metric {
         _ if optional.contains(&asked.place) => plan.outputs.is_empty(),
         true => !plan.outputs.iter().any(|output| output.asked.place == asked.place),
+        // Such as an uncore event for a process, or one kind of core under -C.
+        false if why.reason == Reason::WrongScope => plan.outputs.is_empty(),
         false => *why != no_core_pmu(),
     };
     let missing = prepared.missing();

@@ -97,7 +97,14 @@ pub fn rows<'a>(
         }
     }
     let absent = pipeline.plan.skipped.iter().map(|skipped| &skipped.asked);
-    for asked in absent.filter(|asked| !asked.is_metric && wanted(asked)) {
+    let is_on_other_cores =
+        |asked: &Asked| {
+            asked.core_pmu.is_some()
+                && pipeline.plan.outputs.iter().any(|output| {
+                    output.asked.place == asked.place && output.asked.core_pmu != asked.core_pmu
+                })
+        };
+    for asked in absent.filter(|asked| !asked.is_metric && wanted(asked) && !is_on_other_cores(asked)) {
         table.add_unsupported(&asked.name, asked.place.clone());
     }
     table.rows.sort_by(|a, b| a.place.cmp(&b.place));

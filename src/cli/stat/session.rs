@@ -158,7 +158,7 @@ impl Session<'_> {
             gate.open();
         }
         let mut end = None;
-        if let Some(delay) = timing.delay.filter(|&delay| delay > 0) {
+        if let Some(delay) = timing.delay {
             end = self.wait(Some(started + Duration::from_millis(delay)))?;
             started = self.start_window();
         }

@@ -7,7 +7,11 @@ use std::{
 };
 
 use crate::{
-    cli::{Failure, stat::args::OutputArgs, terminal::Palette},
+    cli::{
+        Failure,
+        stat::args::{OutputArgs, StatArgs},
+        terminal::Palette,
+    },
     kernel::process,
 };
 
@@ -30,7 +34,24 @@ fn create(path: &Path, args: &OutputArgs) -> io::Result<File> {
     Ok(file)
 }
 
-pub fn open(args: &OutputArgs, inherited: Option<File>) -> Result<Sink, Failure> {
+/// Drops what nobody reads any more, so that a command runs to its end and its status is passed on.
+struct Patient(Box<dyn Write>);
+
+impl Write for Patient {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match self.0.write(bytes) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(bytes.len()),
+            result => result,
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+pub fn open(args: &StatArgs, inherited: Option<File>) -> Result<Sink, Failure> {
+    let (ends_by_itself, args) = (!args.command.is_empty() && args.timing.repeat > 0, &args.output);
     let path = args.output.as_deref().filter(|&path| path != Path::new("-"));
     let create =
         |path: &Path| create(path, args).map_err(|cause| format!("cannot write {}: {cause}", path.display()));
@@ -38,5 +59,5 @@ pub fn open(args: &OutputArgs, inherited: Option<File>) -> Result<Sink, Failure>
         Some(file) => (Palette::of(&file), Box::new(file)),
         None => (Palette::of(&io::stderr()), Box::new(io::stderr())),
     };
-    Ok(Sink { out: BufWriter::new(out), palette })
+    Ok(Sink { out: BufWriter::new(if ends_by_itself { Box::new(Patient(out)) } else { out }), palette })
 }

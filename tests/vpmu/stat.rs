@@ -1,0 +1,72 @@
+//! What `stat` chooses and prints where there is hardware to count.
+
+use crate::{common::text, machine::Machine};
+
+fn stat(machine: &'static str, flags: &str) -> String {
+    let machine = Machine::new(machine);
+    let mut command = machine.command();
+    let output = command
+        .env("VPMU_CLOCK", "real")
+        .arg("stat")
+        .args(flags.split(' '))
+        .args(["sleep", "0.05"])
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{flags}: {}", text(&output));
+    text(&output)
+}
+
+fn column(printed: &str, index: usize) -> Vec<&str> {
+    printed.lines().map(|line| line.split(',').nth(index).unwrap()).collect()
+}
+
+#[test]
+fn topdown_is_a_tree_whose_parts_add_up() {
+    let printed = stat("sapphirerapids", "-a --topdown --td-level 2");
+    let lines: Vec<_> = printed.lines().filter(|line| line.contains('%')).collect();
+    let share = |line: &str| line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap();
+    assert_eq!(lines.len(), 12, "{printed}");
+    for family in lines.chunks(3) {
+        assert!(family[0].starts_with("   topdown_") && family[1].starts_with("     topdown_"), "{printed}");
+        assert!((share(family[0]) - share(family[1]) - share(family[2])).abs() < 0.2, "{printed}");
+        assert_eq!(family[0].matches('█').count(), (share(family[0]) / 4.0).round() as usize, "{printed}");
+    }
+    let is_marked = |name| lines.iter().find(|line| line.contains(name)).unwrap().ends_with("over threshold");
+    assert!(is_marked("backend_bound") && !is_marked("retiring"), "{printed}");
+}
+
+#[test]
+fn the_default_set_grows_with_the_hardware_and_the_flags() {
+    let has = |flags, event| column(&stat("sapphirerapids", flags), 2).contains(&event);
+    assert!(has("-x,", "task-clock") && has("-x, -a", "cpu-clock") && has("-x,", "topdown-retiring"));
+    assert!(!has("-x,", "LLC-load-misses") && has("-x, -d", "LLC-load-misses"));
+    assert!(!has("-x, -d", "dTLB-load-misses") && has("-x, -dd", "dTLB-load-misses"));
+    assert!(has("-x, -T", "cycles-t"));
+}
+
+#[test]
+fn a_hybrid_cpu_has_rows_for_the_cores_that_are_chosen() {
+    assert_eq!(column(&stat("alderlake", "-x, -a -e cycles --cputype atom"), 2), ["cpu_atom/cycles/"]);
+    assert_eq!(column(&stat("alderlake", "-x, -C 0 -e cycles"), 2), ["cpu_core/cycles/"]);
+}
+
+#[test]
+fn an_uncore_event_implies_every_cpu_unless_something_else_is_asked_for() {
+    assert!(stat("sapphirerapids", "-e uncore_imc/cas_count_read/").contains("'system wide'"));
+    let printed = stat("sapphirerapids", "-x, -e cycles,uncore_imc/cas_count_read/");
+    assert!(
+        column(&printed, 0)[0].parse::<u64>().is_ok() && column(&printed, 0)[1] == "<not supported>",
+        "{printed}"
+    );
+}
+
+#[test]
+fn without_scaling_a_count_is_that_of_its_running_time() {
+    let rate = |flags: &str| {
+        let printed = stat("amdzen4", &format!("-x, -a -e r1,r2,r3,r4,r5,r6,r7,r8,r9,ra,rb,rc{flags}"));
+        let field = |index| column(&printed, index)[0].parse::<f64>().unwrap();
+        (field(0) / field(3), field(4) / 100.0)
+    };
+    let ((scaled, coverage), (unscaled, _)) = (rate(""), rate(" --no-scale"));
+    assert!(coverage < 0.6 && (unscaled / scaled - coverage).abs() < 0.01, "{scaled} {unscaled} {coverage}");
+}
