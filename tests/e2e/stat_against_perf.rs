@@ -63,20 +63,23 @@ struct Case<'a> {
 }
 
 impl Case<'_> {
-    /// On one CPU and at fixed addresses, so that every count is the same each time.
+    /// On one CPU, so that every count is in the same place each time.
     fn work(&self, before: &str, after: &str) -> Vec<String> {
-        let kind = if self.exact == CALLS { "getpriority" } else { "faults" };
+        let kind = if self.exact == CALLS { "getpriority" } else { "faults-on-cue" };
         let script =
             format!("{before} '{}' '{}' {kind} 1234 {after}", workload().display(), self.place.display());
-        ["taskset", "-c", "0", "setarch", "-R", "sh", "-c", &script].map(String::from).into()
+        ["taskset", "-c", "0", "sh", "-c", &script].map(String::from).into()
     }
 
     fn waiting_target(&self, pipes: &Path) -> Child {
         assert!(Command::new("mkfifo").args(["go", "done"]).current_dir(pipes).status().unwrap().success());
-        let work = self.work("read _ <go; exec", ">done");
+        let (work, waiting) = match self.exact {
+            CALLS => (self.work("read _ <go; exec", ">done"), "(sh) S"),
+            _ => (self.work("exec", ""), "(workload) S"),
+        };
         let child = Command::new(&work[0]).args(&work[1..]).current_dir(pipes).spawn().unwrap();
         let status = || fs::read_to_string(format!("/proc/{}/stat", child.id())).unwrap();
-        eventually("the target waits", || status().contains("(sh) S").then_some(()));
+        eventually("the target waits", || status().contains(waiting).then_some(()));
         child
     }
 
@@ -98,15 +101,14 @@ impl Case<'_> {
         }
         assert!(output.status.success(), "{command:?}: {}", text(&output));
         let parse = if format == "-j" { json } else { separated };
-        let printed = text(&output).replace(&format!("sh-{id}"), "sh-TARGET");
+        let printed = text(&output).replace(&format!("-{id}"), "-TARGET");
         printed.lines().map(|line| parse(line, self.exact)).collect()
     }
 }
 
 #[test]
 fn every_mode_has_perfs_fields_and_counts() {
-    let Some(sandbox) = Sandbox::new().filter(|_| ["perf", "taskset", "setarch"].into_iter().all(have_tool))
-    else {
+    let Some(sandbox) = Sandbox::new().filter(|_| ["perf", "taskset"].into_iter().all(have_tool)) else {
         return;
     };
     // Some distributions' `perf` is a script that looks for the running kernel's build.
@@ -133,11 +135,7 @@ fn every_mode_has_perfs_fields_and_counts() {
         let found = case.rows(&[ours.to_str().unwrap()], format);
         let has_the_count =
             found.iter().flatten().any(|(_, value)| value.trim_matches('"').starts_with("1234"));
-        assert!(
-            has_the_count || case.flags == "-i" || case.exact != CALLS,
-            "{} {format}: {found:?}",
-            case.flags
-        );
+        assert!(has_the_count || case.flags == "-i", "{} {format}: {found:?}", case.flags);
         for peer in &peers {
             assert_eq!(found, case.rows(peer, format), "stat {format} {} beside {peer:?}", case.flags);
         }

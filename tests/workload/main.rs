@@ -44,6 +44,24 @@ fn ping(other: &str, chunks: usize) -> Result<(), Box<dyn Error>> {
     Ok(partner.wait().map(drop)?)
 }
 
+fn touch(memory: &mut [u8]) {
+    memory.iter_mut().step_by(PAGE).for_each(|byte| *black_box(byte) = 1);
+}
+
+/// Faults exactly `pages` times between a line on the pipe `go` and closing the pipe `done`, then waits to be killed.
+fn fault_on_cue(pages: usize) -> io::Result<()> {
+    rustix::thread::disable_transparent_huge_pages(true)?;
+    let mut memory = black_box(vec![0u8; (2 * pages + 1) * PAGE]);
+    // The first round maps the code, which takes a number of faults that depends on the page cache.
+    let rounds = [("/dev/null", "/dev/null"), ("go", "done")];
+    for (part, (go, done)) in memory[PAGE..].chunks_mut(pages * PAGE).zip(rounds) {
+        let _ = fs::File::open(go)?.read(&mut [0])?;
+        touch(part);
+        fs::File::create(done)?;
+    }
+    fs::File::open("go").map(drop)
+}
+
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<String> = env::args().skip(1).collect();
     let [cgroup, kind, amount] = &arguments[..] else {
@@ -56,9 +74,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         // Nothing else calls it, so even a count for the whole machine is exact.
         "getpriority" => (0..amount).for_each(|_| _ = black_box(rustix::process::getpriority_process(None))),
         "sleeps" => (0..amount).for_each(|_| thread::sleep(Duration::from_micros(50))),
-        "faults" => {
-            black_box(vec![0u8; amount * PAGE]).iter_mut().step_by(PAGE).for_each(|byte| *black_box(byte) = 1)
-        }
+        "faults" => touch(&mut black_box(vec![0u8; amount * PAGE])),
+        "faults-on-cue" => fault_on_cue(amount)?,
         "spin-ms" => {
             let started = Instant::now();
             while started.elapsed() < Duration::from_millis(amount as u64) {}
