@@ -83,7 +83,7 @@ fn metric(family: &Family, data_points: Vec<NumberDataPoint>) -> Metric {
     };
     Metric {
         name,
-        description: family.help.clone(),
+        description: family.help.to_string(),
         unit: unit.into(),
         data: Some(data),
         ..Metric::default()

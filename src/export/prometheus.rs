@@ -54,7 +54,7 @@ impl Collector for Series {
             let name = format!("pmu_{}_{}", family.subject, family.middle);
             let unit = family.unit.map(|unit| Unit::Other(unit.suffix().to_owned()));
             // The library escapes HELP for the older format only.
-            let help = match self.1 {
+            let help: &str = match self.1 {
                 Format::OpenMetrics => &family.help.replace('\\', r"\\").replace('"', "\\\""),
                 Format::Text => &family.help,
             };

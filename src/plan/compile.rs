@@ -8,7 +8,7 @@ use super::{
     counter::{Counter, Only},
     encode::Encoder,
     lower::{Lowering, too_large},
-    naming::SeriesName,
+    naming::{self, SeriesName},
     program::{Program, Step},
     resolve::{Clock, Event, Source},
     skipped::{Reason, Unavailable},
@@ -163,6 +163,7 @@ impl<'a> Compiler<'a> {
         };
         let in_group =
             Some(outer.as_str()).filter(|letters| !letters.is_empty()).map(|l| format!("Counted with :{l}."));
+        let description = format!("{} {}", event.description, in_group.unwrap_or_default());
         Output {
             series: SeriesName::new(&asked.name, &event.scale_unit, is_counter),
             definition: format!("{:?} {:?}", value, event.scale_unit),
@@ -170,7 +171,7 @@ impl<'a> Compiler<'a> {
             written: event.written.clone(),
             label: event.label.clone(),
             scale_unit: event.scale_unit.clone(),
-            description: format!("{} {}", event.description, in_group.unwrap_or_default()),
+            help: naming::help(&description, "event", &event.written, &event.scale_unit),
             value,
             threshold: None,
             company,
@@ -312,7 +313,7 @@ impl<'a> Compiler<'a> {
             written: metric.name.clone(),
             label: metric.name.clone(),
             scale_unit: metric.scale_unit.clone(),
-            description: metric.description.clone(),
+            help: naming::help(&metric.description, "metric", &metric.name, &metric.scale_unit),
             value,
             threshold,
             company: if grouped && !options.no_grouping { Company::Operands } else { Company::Any },

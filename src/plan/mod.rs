@@ -130,7 +130,7 @@ pub struct Output {
     pub label: String,
     pub series: SeriesName,
     pub scale_unit: ScaleUnit,
-    pub description: String,
+    pub help: String,
     pub value: Formula,
     pub threshold: Option<Formula>,
     pub company: Company,

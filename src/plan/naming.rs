@@ -69,6 +69,15 @@ fn words(name: &str) -> String {
     words.join("_").to_ascii_lowercase()
 }
 
+/// A series' description on one line, with the name that perf knows it by.
+pub fn help(description: &str, kind: &str, written: &str, ScaleUnit { unit, .. }: &ScaleUnit) -> String {
+    let is_unnamed = !unit.is_empty() && BaseUnit::of(unit).is_none();
+    let unit = if is_unnamed { format!(", in {unit}") } else { String::new() };
+    let text = format!("{description} [perf {kind} {written}{unit}]");
+    let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
+    words.collect::<Vec<_>>().join(" ")
+}
+
 impl SeriesName {
     pub fn new(name: &str, scale_unit: &ScaleUnit, is_counter: bool) -> Self {
         let base = BaseUnit::of(&scale_unit.unit);

@@ -1,8 +1,15 @@
 //! Finished series, as every output format sees them.
 
-use std::{ops::Range, sync::Arc, time::Duration};
+use std::{
+    borrow::Cow,
+    ops::Range,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use crate::{collect::subject::Labels, plan::naming::BaseUnit};
+
+type Text = Cow<'static, str>;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -17,11 +24,11 @@ pub struct Family {
     /// The word after `pmu`: a scope, `exporter` or `machine`.
     pub subject: &'static str,
     /// The rest of the name, without unit, `_total` or `_info`.
-    pub middle: String,
+    pub middle: Text,
     pub unit: Option<BaseUnit>,
     pub kind: Kind,
     /// One line.
-    pub help: String,
+    pub help: Text,
     /// The event or metric of the config that it comes from.
     pub configured_as: Option<String>,
     pub runs: Vec<Run>,
@@ -83,25 +90,31 @@ impl<'a> Point<'a> {
 }
 
 impl Family {
-    pub fn new(subject: &'static str, middle: &str, unit: Option<BaseUnit>, kind: Kind, help: &str) -> Self {
-        let words = help.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
+    pub fn new(
+        subject: &'static str,
+        middle: impl Into<Text>,
+        unit: Option<BaseUnit>,
+        kind: Kind,
+        help: impl Into<Text>,
+    ) -> Self {
         Self {
             subject,
-            middle: middle.to_owned(),
+            middle: middle.into(),
             unit,
             kind,
-            help: words.collect::<Vec<_>>().join(" "),
+            help: help.into(),
             configured_as: None,
             runs: Vec::new(),
         }
     }
 
-    pub fn with(mut self, labels: impl Into<Labels>, value: f64) -> Self {
-        let mut owners = Owners::default();
-        owners.push(&labels.into(), Duration::ZERO);
+    /// Adds a series about the exporter itself.
+    pub fn with(mut self, labels: impl IntoIterator<Item = (&'static str, String)>, value: f64) -> Self {
+        static EXPORTER: LazyLock<Arc<Owners>> =
+            LazyLock::new(|| Owners { since: vec![Duration::ZERO], ..Owners::default() }.into());
         self.runs.push(Run {
-            owners: owners.into(),
-            more_labels: Labels::default(),
+            owners: EXPORTER.clone(),
+            more_labels: labels.into_iter().collect(),
             values: vec![(0, value)],
         });
         self

@@ -61,18 +61,18 @@ impl Pushes {
     }
 }
 
-pub fn gauge(name: &str, unit: Option<BaseUnit>, help: &str) -> Family {
+pub fn gauge(name: &'static str, unit: Option<BaseUnit>, help: &'static str) -> Family {
     Family::new("exporter", name, unit, Kind::Gauge, help)
 }
 
-pub fn counter(name: &str, unit: Option<BaseUnit>, help: &str) -> Family {
+pub fn counter(name: &'static str, unit: Option<BaseUnit>, help: &'static str) -> Family {
     Family::new("exporter", name, unit, Kind::Counter, help)
 }
 
 fn info<const N: usize>(
     subject: &'static str,
-    name: &str,
-    help: &str,
+    name: &'static str,
+    help: &'static str,
     labels: [(&'static str, &str); N],
 ) -> Family {
     Family::new(subject, name, None, Kind::Info, help)
@@ -91,7 +91,7 @@ pub fn unavailable(missing: &[Skipped]) -> Family {
         let labels =
             [("name", asked.name.as_str()), ("scope", asked.scope.name()), ("reason", why.reason.label())];
         let labels = labels.into_iter().chain(asked.core_pmu.as_deref().map(|pmu| ("pmu", pmu)));
-        family.with(labels.map(|(key, value)| (key, value.to_owned())).collect::<Vec<_>>(), 1.0)
+        family.with(labels.map(|(key, value)| (key, value.to_owned())), 1.0)
     })
 }
 

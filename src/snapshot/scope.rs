@@ -38,14 +38,16 @@ struct Results {
 
 fn family_of(output: &Output) -> Family {
     let series = &output.series;
-    let unit = Some(&output.scale_unit.unit).filter(|unit| series.unit.is_none() && !unit.is_empty());
-    let unit = unit.map(|unit| format!(", in {unit}")).unwrap_or_default();
-    let what = if output.asked.is_metric { "metric" } else { "event" };
     let kind = if series.is_counter { Kind::Counter } else { Kind::Gauge };
-    let help = format!("{} [perf {what} {}{unit}]", output.description, output.written);
     Family {
         configured_as: Some(output.asked.name.clone()),
-        ..Family::new(output.asked.scope.name(), &series.middle, series.unit, kind, &help)
+        ..Family::new(
+            output.asked.scope.name(),
+            series.middle.clone(),
+            series.unit,
+            kind,
+            output.help.clone(),
+        )
     }
 }
 
