@@ -73,6 +73,22 @@ fn the_two_engines_agree() {
 }
 
 #[test]
+fn no_slice_goes_astray_on_busy_cpus() {
+    let Some(sandbox) = bpf_sandbox() else { return };
+    let names: Vec<_> = (0..4).map(|number| number.to_string()).collect();
+    names.iter().for_each(|name| sandbox.make(name));
+    let exporter = start(&sandbox, "bpf", "include: '*'");
+    let workers: Vec<_> =
+        names.iter().map(|name| sandbox.workload(name, "getppid", 1_000_000).spawn().unwrap()).collect();
+    for mut worker in workers {
+        exporter.scrape();
+        assert!(worker.wait().unwrap().success());
+    }
+    let scrape = exporter.scrape();
+    assert_eq!(names.iter().map(|name| total(&scrape, CALLS, name)).collect::<Vec<_>>(), [1e6; 4]);
+}
+
+#[test]
 fn short_lived_children_count_for_their_parent_and_seats_are_reused_clean() {
     let Some(sandbox) = bpf_sandbox() else { return };
     sandbox.make("parent");
@@ -136,8 +152,13 @@ fn nothing_is_hooked_while_paused_or_without_a_cgroup_scope() {
             ((holds(&exporter, "bpf-link") > 0) == is_hooked).then_some(())
         });
     }
-    sandbox.run("a", "sleeps", 1);
-    assert_close(exporter.scrape().get(r#"pmu_cgroup_coverage_ratio{cgroup="/a"}"#), 0.5, 1e-9, "coverage");
+    // Counting starts a moment after the first hook is there.
+    let coverage = eventually("some work to be counted", || {
+        sandbox.run("a", "getppid", 1);
+        let scrape = exporter.scrape();
+        (total(&scrape, CALLS, "a") > 0.0).then(|| scrape.get(r#"pmu_cgroup_coverage_ratio{cgroup="/a"}"#))
+    });
+    assert_close(coverage, 0.5, 1e-9, "coverage");
 }
 
 #[test]

@@ -10,11 +10,13 @@ typedef unsigned long long u64;
 #define INLINE static inline __attribute__((always_inline))
 #define NUMBER(name, value) int(*name)[value]
 #define TYPE(name, type) typeof(type) *name
+#define BARRIER() asm volatile("" ::: "memory")
 
 // These agree with mod.rs.
 #define MAX_COLUMNS 256
 #define MAX_WORDS 1024
 #define LEADS 0x80000000u
+#define BUSY 1
 
 #define MAX_DEPTH 128
 #define MAX_ERRNO 4095
@@ -46,6 +48,7 @@ struct cpu {
 	u32 bank;     // Where the half of the totals that is being written starts.
 	u32 stride;   // Words for each seat.
 	u32 columns;  // Counters to read; 0 while stopped.
+	u64 busy;     // Set while `on_resume` charges, which an interrupt must not do as well.
 	u64 last[MAX_WORDS];
 };
 
@@ -130,30 +133,51 @@ INLINE u32 seat_of(struct cgroup *cgroup)
 }
 
 // The cgroup is remembered when a task starts to run, so a task that is moved later cannot take its past along.
-INLINE int now_running(struct task_struct *task)
+INLINE void follow(struct cpu *cpu, struct task_struct *task)
 {
-	struct cpu *cpu = first_of(&cpus);
-	if (!cpu || !cpu->columns)
-		return 0;
 	struct cgroup *cgroup = task->cgroups->dfl_cgrp;
 	u64 id = cgroup->kn->id;
 	if (id == cpu->cgroup)
-		return 0;
+		return;
 	cpu->cgroup = id;
 	u32 seat = seat_of(cgroup);
 	if (seat == cpu->seat)
-		return 0;
+		return;
 	charge(cpu);
 	cpu->seat = seat;
 	cpu->switches++;
+}
+
+INLINE int now_running(struct task_struct *task)
+{
+	struct cpu *cpu = first_of(&cpus);
+	if (cpu && cpu->columns && !cpu->busy)
+		follow(cpu, task);
 	return 0;
 }
 
-// The hooks run with interrupts off, and `flush` by an interrupt or with preemption off.
+// The hooks but `on_resume` run with interrupts off, and `flush` by an interrupt or with preemption off.
 SEC("tp_btf/sched_switch")
 int on_switch(u64 *arguments)
 {
 	return now_running((struct task_struct *)arguments[2]);
+}
+
+// A kernel may not report every switch, and the incoming task's whole slice would then go to someone else.
+SEC("tp_btf/sched_exit_tp")
+int on_resume(u64 *arguments)
+{
+	struct cpu *cpu = first_of(&cpus);
+	struct task_struct *task = current_task();
+	if (!cpu || !cpu->columns || task->cgroups->dfl_cgrp->kn->id == cpu->cgroup)
+		return 0;
+	cpu->busy = 1;
+	BARRIER();
+	if (cpu->columns)
+		follow(cpu, task);
+	BARRIER();
+	cpu->busy = 0;
+	return 0;
 }
 
 // A task that moves itself may run on without a switch.
@@ -177,6 +201,8 @@ int flush(u64 *arguments)
 	struct cpu *cpu = first_of(&cpus);
 	if (!cpu)
 		return 0;
+	if (cpu->busy)
+		return BUSY;
 	// A CPU that was stopped only takes its first readings.
 	if (!cpu->columns) {
 		cpu->seat = 0;

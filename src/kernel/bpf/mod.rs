@@ -24,8 +24,13 @@ use crate::diagnostic::with_causes;
 /// These agree with the C source.
 pub const MAX_COLUMNS: usize = 256;
 pub const LEADS: u32 = 1 << 31;
+const BUSY: u32 = 1;
 
 const HOOKS: [(&str, &str); 2] = [("on_switch", "sched_switch"), ("on_move", "cgroup_attach_task")];
+/// Older kernels, such as 6.12, lack it.
+const RESUME_HOOK: (&str, &str) = ("on_resume", "sched_exit_tp");
+/// A CPU is busy for about a microsecond, so the second try all but always succeeds.
+const FLUSH_TRIES: usize = 100;
 
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
 
@@ -44,6 +49,7 @@ pub struct Hook {
     programs: Ebpf,
     /// Not every kernel can hook a function, so this one is optional.
     move_link: Option<FEntryLinkId>,
+    tracepoints: Vec<&'static str>,
     links: Vec<(&'static str, BtfTracePointLinkId)>,
     seats: HashMap<MapData, u64, u32>,
     plan: Array<MapData, [u32; MAX_COLUMNS]>,
@@ -88,6 +94,14 @@ impl Hook {
         for (name, event) in HOOKS {
             tracepoint(&mut programs, name)?.load(event, &btf)?;
         }
+        let mut tracepoints: Vec<_> = HOOKS.map(|(name, _)| name).into();
+        match tracepoint(&mut programs, RESUME_HOOK.0)?.load(RESUME_HOOK.1, &btf) {
+            Ok(()) => tracepoints.push(RESUME_HOOK.0),
+            Err(error) => tracing::debug!(
+                "a switch that the kernel does not report is not noticed: {}",
+                with_causes(&error)
+            ),
+        }
         if let Err(error) = on_moved(&mut programs)?.load("__perf_cgroup_move", &btf) {
             tracing::debug!(
                 "a task moved while it runs is noticed at its next switch: {}",
@@ -109,6 +123,7 @@ impl Hook {
             totals: SharedWords::map(totals.fd().as_fd(), 2 * size.bank_words())?,
             programs,
             move_link: None,
+            tracepoints,
             links: Vec::new(),
             counters,
             size,
@@ -125,7 +140,7 @@ impl Hook {
         while let Some((name, link)) = self.links.pop_if(|_| !attached) {
             tracepoint(&mut self.programs, name)?.detach(link)?;
         }
-        for (name, _) in HOOKS.into_iter().skip(self.links.len()).filter(|_| attached) {
+        for &name in self.tracepoints.iter().skip(self.links.len()).filter(|_| attached) {
             self.links.push((name, tracepoint(&mut self.programs, name)?.attach()?));
         }
         Ok(())
@@ -167,8 +182,13 @@ impl Hook {
         let is_offline = |error: &aya::programs::ProgramError| {
             with_causes(error).contains(&format!("os error {})", libc::ENXIO))
         };
-        let run = |&cpu: &u32| program.test_run(RawTracePointRunOptions { args, cpu: Some(cpu) }).err();
-        cpus.iter().filter_map(run).filter(|error| !is_offline(error)).count()
+        let answers = |cpu: u32| {
+            (0..FLUSH_TRIES)
+                .map(|_| program.test_run(RawTracePointRunOptions { args, cpu: Some(cpu) }))
+                .find(|result| !result.as_ref().is_ok_and(|result| result.return_value == BUSY))
+                .is_some_and(|result| result.err().is_none_or(|error| is_offline(&error)))
+        };
+        cpus.iter().filter(|&&cpu| !answers(cpu)).count()
     }
 
     /// Turns the CPUs to the other bank at the next flush, which leaves this one still and whole.
