@@ -8,6 +8,8 @@ trap 'rm -rf "$TMPDIR"' EXIT
 "$PMU_EXPORTER_RIGS/vpmu/mkmachine" alderlake "$TMPDIR/sys" >/dev/null
 export TMPDIR SYSFS_PATH=$TMPDIR/sys PERF_CPUID=GenuineIntel-6-97-2
 
+# Under its real name in the repository, `cargo install --git` would find two packages and refuse.
+cp -p tests/fuzz/manifest.toml tests/fuzz/Cargo.toml
 # The same versions as the product's.
 cp Cargo.lock tests/fuzz/
 for target; do
