@@ -103,7 +103,7 @@ impl<'a> Context<'a> {
     pub fn blame(&self, why: Unavailable, owner: &MetricDefinition) -> Unavailable {
         match why.unknown.as_ref().filter(|_| owner.origin != Origin::Config) {
             Some(name) => self.no_formula(&format!(
-                "it needs the event `{name}`, which this kernel or hypervisor does not offer"
+                "it needs the event `{name}`, which this kernel or hypervisor does not offer; a newer kernel or bare metal may"
             )),
             None => why,
         }

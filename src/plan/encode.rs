@@ -67,6 +67,16 @@ pub fn raw_config(word: &str) -> Option<u64> {
     u64::from_str_radix(digits, 16).ok()
 }
 
+/// Which of RAPL's domains exist depends on the processor, so one that is absent is no typo.
+pub fn lacking_energy_counter(name: &str) -> Option<Unavailable> {
+    let domain = name.strip_prefix("energy-")?;
+    ["pkg", "ram", "cores", "gpu", "psys"].contains(&domain).then(|| {
+        Reason::NotSupported.because(format!(
+            "this machine has no `{name}` counter; it takes bare metal, the rapl driver and a processor that has it"
+        ))
+    })
+}
+
 fn invalid(detail: String) -> Unavailable {
     Reason::InvalidDefinition.because(detail)
 }
@@ -210,6 +220,9 @@ impl Encoder<'_> {
             return invalid(format!("`{name}` is for sampling, not for counting; remove it"));
         }
         let Some(pmu) = pmu else { return invalid(format!("this kind of event has no term `{name}`")) };
+        if let Some(why) = lacking_energy_counter(name).filter(|_| pmu.name == "power") {
+            return why;
+        }
         let formats = || pmu.formats.keys().map(String::as_str);
         let tabled =
             self.catalog.events().filter(|event| event.belongs_to(pmu)).map(|event| event.name.as_str());

@@ -4,7 +4,7 @@ use globset::{Glob, GlobMatcher};
 
 use super::{
     counter::{Attr, Counter, TYPE_BREAKPOINT, TYPE_CACHE, TYPE_HARDWARE, TYPE_RAW, TYPE_TRACEPOINT},
-    encode::{Encoded, Encoder, Named, raw_config},
+    encode::{Encoded, Encoder, Named, lacking_energy_counter, raw_config},
     skipped::{Reason, Unavailable},
 };
 use crate::{
@@ -273,7 +273,14 @@ impl Encoder<'_> {
             return Reason::NoPmu
                 .because("sysfs lists no software PMU; mount /sys, and use a kernel with perf events");
         }
-        if let Some(Some(pmu)) = tabled {
+        if let Some(why) = lacking_energy_counter(name) {
+            return why;
+        }
+        let is_known_pmu = || {
+            ["power", "msr"].contains(&name)
+                || self.catalog.events().any(|event| event.pmu.as_deref() == Some(name))
+        };
+        if let Some(pmu) = tabled.flatten().or((could_be_pmu && is_known_pmu()).then_some(name)) {
             return Reason::NoPmu
                 .because(format!("this machine has no `{pmu}` PMU; load its driver, or use bare metal"));
         }

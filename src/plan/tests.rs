@@ -30,6 +30,21 @@ fn value(tree: &Tree, expr: &str, input: f64) -> Option<f64> {
 }
 
 #[test]
+fn hardware_that_a_virtual_machine_hides_is_not_called_a_typo() {
+    let causes = |tree: &Tree, yaml| -> Vec<_> {
+        let cause = |skipped: Skipped| skipped.why.detail.split(';').next().unwrap().to_owned();
+        plan(tree, yaml).skipped.into_iter().map(cause).collect()
+    };
+    let tree = without_pmu("0-1");
+    assert_eq!(causes(&tree, "events: [power/energy-pkg/]"), ["this machine has no `power` PMU"]);
+    tree.pmu("power", "type=10 cpumask=0", "event=config:0-7", "");
+    assert_eq!(
+        causes(&tree, "events: [power/energy-pkg/, energy-ram]"),
+        ["this machine has no `energy-pkg` counter", "this machine has no `energy-ram` counter"]
+    );
+}
+
+#[test]
 fn events_encode_as_in_perf() {
     let (intel, amd, hybrid) = (sapphire_rapids(), zen4("0-1"), alder_lake());
     for (tree, event, expected) in [

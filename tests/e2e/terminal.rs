@@ -128,8 +128,16 @@ fn bash_completes_tracepoints_and_cgroups_as_text() {
 fn fish_and_zsh_take_their_scripts() {
     if have_tool("fish") && have_tool("zsh") {
         let path = format!("{}:{}", binary().parent().unwrap().display(), std::env::var("PATH").unwrap());
+        let home = tempfile::tempdir().unwrap();
         let shell = |name, script| {
-            text(&Command::new(name).args(["-c", script]).env("PATH", &path).output().unwrap())
+            text(
+                &Command::new(name)
+                    .args(["-c", script])
+                    .env("PATH", &path)
+                    .env("HOME", home.path())
+                    .output()
+                    .unwrap(),
+            )
         };
         let fish = shell(
             "fish",

@@ -139,6 +139,8 @@ fn doctor_reports_counters_metrics_and_fixes() {
     let mut machine = Machine::new("amdzen4");
     let report = doctor(&machine);
     assert!(report["usable_counters"]["cpu"] == 6 && report["microarchitecture"] == "zen4" && works(&report));
+    let metrics = report["metrics"].as_array().unwrap();
+    assert_eq!(metrics.iter().filter(|metric| metric["group"] == "topdown_l2").count(), 8);
     machine.set("eacces=1");
     let report = doctor(&machine);
     assert!(!works(&report) && report["problems"].to_string().contains("EACCES"));

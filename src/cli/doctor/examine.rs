@@ -173,7 +173,7 @@ pub fn examine(environment: Environment, given: &Config) -> Result<Report, Failu
         let mut planned = pipeline.plan.outputs.iter().filter(|output| output.asked.name == name);
         MetricStatus {
             name: name.to_owned(),
-            group: groups.join(";"),
+            group: groups.first().cloned().unwrap_or_default(),
             works: planned
                 .any(|output| lacking().all(|skipped| skipped.asked.core_pmu != output.asked.core_pmu)),
             unavailable: lacking().next().map(|skipped| skipped.why.clone()),
