@@ -11,7 +11,7 @@ pub mod subject;
 pub mod tasks;
 mod unit;
 
-use std::time::Duration;
+use std::{collections::VecDeque, time::Duration};
 
 use self::{
     cgroups::{Cgroups, choice::Choice},
@@ -65,6 +65,8 @@ pub struct Collector {
     pub threads: Vec<Thread>,
     pub read_at: Duration,
     pub read_errors: u64,
+    /// The checkpoints at which no cgroup's window starts yet. Until one is old enough, none needs a visit.
+    young_checkpoints: VecDeque<Duration>,
 }
 
 impl Collector {
@@ -76,6 +78,7 @@ impl Collector {
             threads: Vec::new(),
             read_at: now,
             read_errors: 0,
+            young_checkpoints: VecDeque::new(),
         };
         collector.cgroups.change_engine(&collector.setup, hook);
         collector.sync(now);
@@ -136,12 +139,15 @@ impl Collector {
         self.host.cpus.values_mut().for_each(|(_, site)| site.row.slide(now, window));
         // A shorter window might hold no counting at all.
         let window = window.max(self.setup.duty_cycle.map_or(window, |cycle| cycle.every));
-        self.cgroups.sites().for_each(|site| site.row.slide(now, window));
+        while self.young_checkpoints.pop_front_if(|taken| now.saturating_sub(*taken) >= window).is_some() {
+            self.cgroups.sites().for_each(|site| site.row.slide(now, window));
+        }
     }
 
     /// Marks the last reading as a place where a window may start.
     pub fn checkpoint(&mut self) {
         let now = self.read_at;
+        self.young_checkpoints.push_back(now);
         self.cgroups.forget_old_series(&self.setup, now);
         self.sites().for_each(|site| site.row.checkpoint(now));
     }

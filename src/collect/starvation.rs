@@ -25,7 +25,9 @@ impl Collector {
     }
 
     fn cgroup_units(&self) -> impl Iterator<Item = &Unit> {
-        self.cgroups.counted.values().flat_map(|cgroup| &cgroup.site.units)
+        // With BPF they have none, and a walk over thousands of them is not free.
+        let cgroups = (self.setup.engine != Choice::Bpf).then(|| self.cgroups.counted.values());
+        cgroups.into_iter().flatten().flat_map(|cgroup| &cgroup.site.units)
     }
 
     /// Whether a unit missed its turn, and one more reading would tell if it starves.

@@ -1,6 +1,6 @@
 //! What one series describes: the rows that are summed for it, and its labels.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use super::{Collector, row::Row};
 use crate::config::value::Scope;
@@ -15,7 +15,7 @@ pub struct Part<'a> {
 }
 
 pub struct Subject<'a> {
-    pub labels: Labels,
+    pub labels: Cow<'a, [(&'static str, String)]>,
     pub parts: Vec<Part<'a>>,
 }
 
@@ -28,7 +28,7 @@ impl Collector {
         });
         if scope == Scope::Cgroup {
             return members
-                .map(|((_, labels), part)| Subject { labels: labels.clone(), parts: vec![part] })
+                .map(|((_, labels), part)| Subject { labels: Cow::Borrowed(labels), parts: vec![part] })
                 .collect();
         }
         let mut subjects = BTreeMap::<_, Vec<_>>::new();
@@ -37,14 +37,17 @@ impl Collector {
                 || self.cgroups.retired.get(series).map(|site| part(&site.row)).into_iter().collect();
             subjects.entry(series).or_insert_with(retired).push(member);
         }
-        subjects.into_iter().map(|((_, labels), parts)| Subject { labels: labels.clone(), parts }).collect()
+        subjects
+            .into_iter()
+            .map(|((_, labels), parts)| Subject { labels: Cow::Borrowed(labels), parts })
+            .collect()
     }
 
     pub fn subjects(&self, scope: Scope) -> Vec<Subject<'_>> {
         let keys: &[&str] = match scope {
             Scope::Node if self.setup.of_tasks => {
                 let parts = self.threads.iter().map(|thread| Part { cpu: None, row: &thread.site.row });
-                return vec![Subject { labels: Labels::default(), parts: parts.collect() }];
+                return vec![Subject { labels: Cow::default(), parts: parts.collect() }];
             }
             Scope::Node => &[],
             Scope::Socket => &["socket"],

@@ -122,16 +122,19 @@ fn a_metric_that_turns_nan_goes_with_its_threshold() {
 #[test]
 fn a_gauge_covers_the_window_whoever_scrapes() {
     let value = |scrapes: u64| {
-        let mut rig =
-            Rig::start(without_pmu("0"), "window: 10s\nmetrics: [{name: rate, expr: cs / duration_time}]");
+        let yaml = "per: [node, cgroup]\nwindow: 10s\nmetrics: [{name: rate, expr: cs / duration_time}]\ncgroups: {include: busy}";
+        let mut rig = Rig::start(without_pmu("0"), yaml);
+        rig.make_cgroup("busy");
+        rig.until_watching(1);
         for period in 1..=4 {
             rig.kernel().rate = Box::new(move |_| f64::from(period));
             (0..scrapes).for_each(|_| drop(rig.after(6 / scrapes)));
             rig.pipeline.collector.checkpoint();
         }
-        rig.after(0).series["pmu_node_rate"]
+        let series = rig.after(0).series;
+        [series["pmu_node_rate"], series[r#"pmu_cgroup_rate{cgroup="/busy"}"#]]
     };
-    assert_eq!([value(1), value(6)], [3500.0; 2]);
+    assert_eq!([value(1), value(6)], [[3500.0, 350.0]; 2]);
 }
 
 #[test]
