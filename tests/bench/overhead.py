@@ -60,10 +60,6 @@ def measure(tool: str, root: Path, count: int, perf_command: list[str], first_ro
         samples[figure, tool, count].append(value)
 
     samples["switch", "nothing", count].append(switch_ns(root, 6 if count < 10_000 else 1))
-    if tool == "bpf of ten":
-        with exporter(root, "bpf", include="?"):
-            record("switch", switch_ns(root, 12))
-        return
     with perf(perf_command, root, count) if tool == "perf" else exporter(root, tool, most=max(count, 2000)) as it:
         if isinstance(it, Server) and it.scrape().count(b"\npmu_cgroup_page_faults_total") != count:
             raise RuntimeError("not every cgroup is counted")
@@ -79,9 +75,18 @@ def measure(tool: str, root: Path, count: int, perf_command: list[str], first_ro
         record("switch", switch_ns(root, 12 if count < 10_000 else 1))
 
 
+def compare_switches(root: Path, count: int) -> None:
+    """A shared host changes speed every few seconds, so it takes many short turns for each to meet its best."""
+    for _ in range(40):
+        samples["compared switch", "nothing", count].append(switch_ns(root, 3))
+        for tool, include in [("bpf of ten", "?"), ("bpf", "*")]:
+            with exporter(root, "bpf", include):
+                samples["compared switch", tool, count].append(switch_ns(root, 3))
+
+
 def report() -> bool:
     def of(figure: str, tool: str, count: int) -> float:
-        if figure == "switch":
+        if figure.endswith("switch"):
             return min(samples[figure, tool, count]) - min(samples[figure, "nothing", count])
         return statistics.median(samples[figure, tool, count])
 
@@ -92,7 +97,7 @@ def report() -> bool:
         ("CPU ms for a scrape against perf's interval, 100 cgroups", beside("cpu", 100, "perf", 100), 1 / 5),
         ("The same, 1,000 cgroups", beside("cpu", 1000, "perf", 1000), 1 / 50),
         ("ns added to a switch between cgroups against perf's", beside("switch", 100, "perf", 100), 0.4),
-        ("That time, 1,000 cgroups against 10", beside("switch", 1000, "bpf of ten", 1000), 1.15),
+        ("That time, 1,000 cgroups against 10", beside("compared switch", 1000, "bpf of ten", 1000), 1.15),
         ("RSS MB against node_exporter's, 100 cgroups", beside("rss", 100, "node_exporter", 100), 1 / 2),
         ("Descriptors, 10,000 cgroups against 10", beside("descriptors", 10_000, "bpf", 10), 1),
         ("CPU ms for a scrape, 10,000 cgroups against 1,000", beside("cpu", 10_000, "bpf", 1000), 10),
@@ -122,12 +127,13 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     for count in (10, 100, 1000, 10_000):
-        # Ten of the thousand are watched in the same rounds, so that both figures have the same load and noise.
-        tools = {100: TOOLS, 1000: ["bpf of ten", *TOOLS]}.get(count, ["bpf"])
+        tools = TOOLS if count in (100, 1000) else ["bpf"]
         with busy_cgroups(count, wake_every_ms=500 if count < 10_000 else 900) as root:
             for turn in range(args.rounds):
                 for tool in tools[turn % len(tools) :] + tools[: turn % len(tools)]:
                     measure(tool, root, count, args.perf, first_round=turn == 0)
+            if count == 1000:
+                compare_switches(root, count)
             if count == 100:
                 with server([args.node_exporter, "--collector.disable-defaults", "--collector.perf"]) as peer:
                     cpu_each_second(peer, peer.scrape)
