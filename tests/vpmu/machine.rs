@@ -9,7 +9,11 @@ use std::{
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::common::{command, exporter::Exporter, scrape::Scrape};
+use crate::common::{
+    command,
+    exporter::Exporter,
+    scrape::{Scrape, http},
+};
 
 pub fn rigs() -> PathBuf {
     env::var_os("PMU_EXPORTER_RIGS")
@@ -70,6 +74,8 @@ impl Machine {
 
     /// Moves the counters' clock on, and then scrapes.
     pub fn after(&mut self, seconds: u64, exporter: &Exporter) -> Scrape {
+        // The last scrape may have set off a regrouping, and the clock must not leap in the middle of that.
+        http(&exporter.address, "GET /metrics", "").unwrap();
         self.seconds += seconds;
         self.set(&self.faults.clone());
         exporter.scrape()
